@@ -1,0 +1,38 @@
+// Package suggest finds what a mistyped name was meant to be.
+package suggest
+
+import (
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Closest returns the choice nearest to word, if one is near enough to be a slip.
+func Closest(word string, choices []string) (string, bool) {
+	if len(word) > 64 {
+		return "", false
+	}
+	best, least := "", max(2, len(word)/3)+1
+	for _, choice := range choices {
+		d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice))
+		if d < least && d < len(word) {
+			best, least = choice, d
+		}
+	}
+	return best, best != ""
+}
+
+// Hint says what to write in place of word: the closest choice, or else a list of them.
+func Hint(word string, choices []string) string {
+	const most = 24
+	if best, ok := Closest(word, choices); ok {
+		return "did you mean " + best + "?"
+	}
+	switch {
+	case len(choices) == 0:
+		return "there are none"
+	case len(choices) > most:
+		return "the choices include " + strings.Join(choices[:most], ", ")
+	}
+	return "the choices are " + strings.Join(choices, ", ")
+}

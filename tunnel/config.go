@@ -1,0 +1,101 @@
+package tunnel
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// DefaultMTU is the MTU of a Config that sets none.
+const DefaultMTU = 1420
+
+// Config describes one WireGuard interface and its peers.
+type Config struct {
+	PrivateKey PrivateKey
+	// Addresses are the interface's own; their host bits are kept.
+	Addresses []netip.Prefix
+	// DNS are the resolvers, asked through the tunnel.
+	DNS []netip.Addr
+	// Search are the domains tried after a short name.
+	Search []string
+	// HostDNS sends lookups to the host's resolver, outside the tunnel.
+	HostDNS bool
+	// MTU is that of the inner link; zero means DefaultMTU.
+	MTU int
+	// ListenPort is the UDP port; zero lets the system choose.
+	ListenPort uint16
+	// FwMark marks the outer packets on Linux; zero means no mark.
+	FwMark uint32
+	Peers  []Peer
+}
+
+// Peer is the other end of a WireGuard session.
+type Peer struct {
+	PublicKey    PublicKey
+	PresharedKey PresharedKey
+	// AllowedIPs are the destinations sent to the peer and the sources taken from it.
+	AllowedIPs []netip.Prefix
+	// Endpoint is zero for a peer that calls in.
+	Endpoint Endpoint
+	// Keepalive is the persistent keepalive interval; zero means off.
+	Keepalive time.Duration
+}
+
+// Endpoint is where a peer listens.
+type Endpoint struct {
+	// Host is a name or an address, without brackets.
+	Host string
+	Port uint16
+}
+
+// ParseEndpoint reads "host:port" or "[v6]:port".
+func ParseEndpoint(s string) (Endpoint, error) {
+	host, portText, err := net.SplitHostPort(s)
+	if err != nil || host == "" {
+		return Endpoint{}, errors.New("want HOST:PORT, such as vpn.example:51820 or [2001:db8::1]:51820")
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || port == 0 {
+		return Endpoint{}, errors.New("want HOST:PORT with a port from 1 to 65535")
+	}
+	if addr, err := netip.ParseAddr(host); err == nil {
+		if addr.Zone() == "" || isDomainName(addr.Zone()+".zone") {
+			return Endpoint{addr.Unmap().String(), uint16(port)}, nil
+		}
+	}
+	if !isDomainName(host) {
+		return Endpoint{}, errors.New("want HOST:PORT, where HOST is a domain name or an IP address")
+	}
+	return Endpoint{host, uint16(port)}, nil
+}
+
+// IsZero reports whether no endpoint is set.
+func (e Endpoint) IsZero() bool { return e == Endpoint{} }
+
+// String returns "host:port", or "" for the zero Endpoint.
+func (e Endpoint) String() string {
+	if e.IsZero() {
+		return ""
+	}
+	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
+}
+
+// isDomainName refuses a last label of digits, which is a mistyped address.
+func isDomainName(s string) bool {
+	s = strings.TrimSuffix(s, ".")
+	last := ""
+	for label := range strings.SplitSeq(s, ".") {
+		if label == "" || len(label) > 63 || strings.ContainsFunc(label, notInLabel) {
+			return false
+		}
+		last = label
+	}
+	return len(s) <= 253 && strings.Trim(last, "0123456789") != ""
+}
+
+func notInLabel(r rune) bool {
+	return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+}

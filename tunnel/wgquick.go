@@ -1,0 +1,159 @@
+package tunnel
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/wgft/wgft/internal/suggest"
+	"github.com/wgft/wgft/internal/textfile"
+)
+
+// File is what a wg-quick file holds.
+type File struct {
+	Config Config
+	// Notices are sentences for the operator about settings that have no effect.
+	Notices []string
+}
+
+// ReadWGQuick reads a wg-quick file of at most 16 MiB, in UTF-8 or, with a
+// byte-order mark, UTF-16. Hooks such as PostUp are never run. The name is used
+// in messages only, and every error is a *ParseError.
+func ReadWGQuick(name string, r io.Reader) (*File, error) {
+	text, err := textfile.Read(r)
+	if err != nil {
+		return nil, &ParseError{File: name, Err: err}
+	}
+	reader := wgQuickReader{peerLines: map[PublicKey]int{}}
+	fault := splitSections(string(text), reader.section)
+	if fault == nil {
+		fault = reader.finish()
+	}
+	if fault != nil {
+		fault.File = name
+		return nil, fault
+	}
+	return &reader.file, nil
+}
+
+type wgQuickReader struct {
+	file          File
+	interfaceLine int
+	peerLines     map[PublicKey]int
+	ignored       []string
+}
+
+func (r *wgQuickReader) section(s section) *ParseError {
+	switch strings.ToLower(s.name) {
+	case "interface":
+		r.interfaceLine = s.line
+		return readKeys(r, s, interfaceKeys, &r.file.Config)
+	case "peer":
+		return r.peer(s)
+	}
+	switch {
+	case s.line > 0:
+		return &ParseError{Line: s.line, Err: fmt.Errorf("unknown section %s; %s",
+			textfile.Quote(s.name), suggest.Hint("["+s.name+"]", []string{"[Interface]", "[Peer]"}))}
+	case len(s.settings) > 0:
+		return &ParseError{Line: s.settings[0].line, Err: fmt.Errorf("%s is outside any section; put [Interface] or [Peer] above it",
+			textfile.Quote(s.settings[0].key))}
+	}
+	return nil
+}
+
+func (r *wgQuickReader) peer(s section) *ParseError {
+	var peer Peer
+	if err := readKeys(r, s, peerKeys, &peer); err != nil {
+		return err
+	}
+	if peer.PublicKey == (PublicKey{}) {
+		return &ParseError{Line: s.line, Key: "PublicKey", Err: errors.New("missing from this [Peer]; add the other end's public key")}
+	}
+	if first, ok := r.peerLines[peer.PublicKey]; ok {
+		return &ParseError{Line: s.line, Key: "PublicKey", Err: fmt.Errorf("the [Peer] on line %d has the same key; merge the two", first)}
+	}
+	r.peerLines[peer.PublicKey] = s.line
+	if len(peer.AllowedIPs) == 0 {
+		r.notice("the [Peer] on line %d has no AllowedIPs, so it carries nothing; AllowedIPs = 0.0.0.0/0, ::/0 sends it everything", s.line)
+	}
+	r.file.Config.Peers = append(r.file.Config.Peers, peer)
+	return nil
+}
+
+func readKeys[T any](r *wgQuickReader, s section, keys []fileKey[T], into *T) *ParseError {
+	for _, set := range s.settings {
+		key, ok := findKey(keys, set.key)
+		if !ok {
+			return &ParseError{Line: set.line, Err: unknownKey(set.key, keys)}
+		}
+		if key.read != nil {
+			if err := key.read(into, set.value); err != nil {
+				return &ParseError{Line: set.line, Key: key.name, Err: err}
+			}
+		} else if set.value != "" && !slices.Contains(r.ignored, key.name) {
+			r.ignored = append(r.ignored, key.name)
+		}
+	}
+	return nil
+}
+
+func findKey[T any](keys []fileKey[T], name string) (fileKey[T], bool) {
+	for _, key := range keys {
+		if strings.EqualFold(key.name, name) {
+			return key, true
+		}
+	}
+	return fileKey[T]{}, false
+}
+
+func unknownKey[T any](name string, keys []fileKey[T]) error {
+	if key, ok := findKey(interfaceKeys, name); ok {
+		return fmt.Errorf("%s belongs under [Interface]", key.name)
+	}
+	if key, ok := findKey(peerKeys, name); ok {
+		return fmt.Errorf("%s belongs under [Peer]", key.name)
+	}
+	if len(name) == keyTextLen-1 {
+		return errors.New("this looks like a key on a line of its own; join it to the line above")
+	}
+	var all, used []string
+	for _, key := range keys {
+		all = append(all, key.name)
+		if key.read != nil && len(key.name) > 2 { // not AmneziaWG's
+			used = append(used, key.name)
+		}
+	}
+	if best, ok := suggest.Closest(name, all); ok {
+		used = []string{best}
+	}
+	return fmt.Errorf("unknown key %s; %s", textfile.Quote(name), suggest.Hint(name, used))
+}
+
+func (r *wgQuickReader) finish() *ParseError {
+	config := &r.file.Config
+	switch {
+	case r.interfaceLine == 0:
+		return &ParseError{Err: errors.New("no [Interface] section; want a wg-quick file, with [Interface] and [Peer]")}
+	case config.PrivateKey == PrivateKey{}:
+		return &ParseError{Line: r.interfaceLine, Key: "PrivateKey", Err: errors.New("missing from [Interface]; add this end's private key")}
+	case len(config.Addresses) == 0:
+		return &ParseError{Line: r.interfaceLine, Key: "Address", Err: errors.New("missing from [Interface]; add this end's address in the tunnel, such as Address = 10.8.0.2/24")}
+	}
+	if line, ok := r.peerLines[config.PrivateKey.Public()]; ok {
+		return &ParseError{Line: line, Key: "PublicKey", Err: errors.New("this is the interface's own public key; want the other end's")}
+	}
+	if len(r.ignored) > 0 {
+		r.notice("ignoring %s: wgft runs no commands and changes nothing on the host", strings.Join(r.ignored, ", "))
+	}
+	return nil
+}
+
+func (r *wgQuickReader) notice(format string, args ...any) {
+	const most = 16
+	if len(r.file.Notices) < most {
+		r.file.Notices = append(r.file.Notices, fmt.Sprintf(format, args...))
+	}
+}

@@ -1,0 +1,162 @@
+package tunnel
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/wgft/wgft/internal/textfile"
+)
+
+// A fileKey is one key of a section. One with no read function is ignored with a notice.
+type fileKey[T any] struct {
+	name string
+	read func(into *T, value string) error
+}
+
+var interfaceKeys = []fileKey[Config]{
+	{"PrivateKey", func(c *Config, v string) (err error) {
+		c.PrivateKey, err = ParsePrivateKey(withoutSpace(v))
+		return err
+	}},
+	{"Address", readAddresses},
+	{"DNS", readDNS},
+	{"MTU", func(c *Config, v string) error {
+		mtu, err := optionalNumber(v, 576, math.MaxUint16)
+		c.MTU = int(mtu)
+		return err
+	}},
+	{"ListenPort", func(c *Config, v string) error {
+		port, err := optionalNumber(v, 1, math.MaxUint16)
+		c.ListenPort = uint16(port)
+		return err
+	}},
+	{"FwMark", func(c *Config, v string) (err error) {
+		c.FwMark, err = optionalNumber(v, 1, math.MaxUint32)
+		return err
+	}},
+	{name: "PreUp"}, {name: "PostUp"}, {name: "PreDown"}, {name: "PostDown"},
+	{name: "Table"}, {name: "SaveConfig"},
+	{name: "IncludedApplications"}, {name: "ExcludedApplications"},
+
+	// AmneziaWG's decoy packets can be left out; its padding and headers cannot.
+	{name: "Jc"}, {name: "Jmin"}, {name: "Jmax"},
+	{name: "I1"}, {name: "I2"}, {name: "I3"}, {name: "I4"}, {name: "I5"},
+	{"S1", amnezia("0")}, {"S2", amnezia("0")}, {"S3", amnezia("0")}, {"S4", amnezia("0")},
+	{"H1", amnezia("1")}, {"H2", amnezia("2")}, {"H3", amnezia("3")}, {"H4", amnezia("4")},
+}
+
+var peerKeys = []fileKey[Peer]{
+	{"PublicKey", func(p *Peer, v string) (err error) {
+		p.PublicKey, err = ParsePublicKey(withoutSpace(v))
+		return err
+	}},
+	{"PresharedKey", func(p *Peer, v string) (err error) {
+		p.PresharedKey, err = ParsePresharedKey(withoutSpace(v))
+		if v == "" || errors.Is(err, errZeroKey) {
+			return nil
+		}
+		return err
+	}},
+	{"AllowedIPs", readAllowedIPs},
+	{"Endpoint", func(p *Peer, v string) (err error) {
+		if p.Endpoint, err = ParseEndpoint(withoutSpace(v)); err != nil && v != "" {
+			return fmt.Errorf("%w, not %s", err, textfile.Quote(v))
+		}
+		return nil
+	}},
+	{"PersistentKeepalive", func(p *Peer, v string) error {
+		seconds, err := optionalNumber(v, 1, math.MaxUint16)
+		p.Keepalive = time.Duration(seconds) * time.Second
+		return err
+	}},
+}
+
+func amnezia(standard string) func(*Config, string) error {
+	return func(_ *Config, v string) error {
+		if v == "" || v == standard {
+			return nil
+		}
+		return errors.New("this is an AmneziaWG file, and wgft speaks standard WireGuard; ask the provider for a plain WireGuard file")
+	}
+}
+
+// optionalNumber reads a decimal or 0x number. Nothing, "off" and 0 give zero.
+func optionalNumber(v string, least, most uint32) (uint32, error) {
+	text := strings.ToLower(v)
+	if text == "" || text == "off" {
+		return 0, nil
+	}
+	base := 10
+	if hex, ok := strings.CutPrefix(text, "0x"); ok {
+		text, base = hex, 16
+	}
+	n, err := strconv.ParseUint(text, base, 32)
+	if err != nil || n != 0 && (n < uint64(least) || n > uint64(most)) {
+		return 0, fmt.Errorf("want a whole number from %d to %d, or off, not %s", least, most, textfile.Quote(v))
+	}
+	return uint32(n), nil
+}
+
+var spacedSlash = regexp.MustCompile(`\s+/\s*|/\s+`)
+
+func listItems(v string) []string {
+	return strings.FieldsFunc(spacedSlash.ReplaceAllString(v, "/"), func(r rune) bool {
+		return r == ',' || unicode.IsSpace(r)
+	})
+}
+
+func parsePrefix(item string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(item); err == nil && addr.Zone() == "" {
+		return netip.PrefixFrom(addr, addr.BitLen()), nil
+	}
+	prefix, err := netip.ParsePrefix(item)
+	if err != nil {
+		return prefix, fmt.Errorf("want addresses such as 10.8.0.2/24 or fd00::2/64, not %s", textfile.Quote(item))
+	}
+	return prefix, nil
+}
+
+func readAddresses(c *Config, v string) error {
+	for _, item := range listItems(v) {
+		prefix, err := parsePrefix(item)
+		if err != nil {
+			return err
+		}
+		if addr := prefix.Addr(); addr.IsUnspecified() || addr.IsMulticast() || addr.Is4In6() {
+			return fmt.Errorf("want this end's own address, such as 10.8.0.2/24, not %s", prefix)
+		}
+		c.Addresses = append(c.Addresses, prefix)
+	}
+	return nil
+}
+
+func readAllowedIPs(p *Peer, v string) error {
+	for _, item := range listItems(v) {
+		prefix, err := parsePrefix(item)
+		if err != nil {
+			return err
+		}
+		p.AllowedIPs = append(p.AllowedIPs, prefix.Masked())
+	}
+	return nil
+}
+
+func readDNS(c *Config, v string) error {
+	for _, item := range listItems(v) {
+		if addr, err := netip.ParseAddr(item); err == nil && addr.Zone() == "" {
+			c.DNS = append(c.DNS, addr.Unmap())
+		} else if isDomainName(item) {
+			c.Search = append(c.Search, strings.ToLower(strings.TrimSuffix(item, ".")))
+		} else {
+			return fmt.Errorf("want a resolver's address or a search domain, not %s", textfile.Quote(item))
+		}
+	}
+	return nil
+}

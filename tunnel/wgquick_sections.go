@@ -1,0 +1,73 @@
+package tunnel
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/wgft/wgft/internal/textfile"
+)
+
+// ParseError says where a wg-quick file is wrong and what would be right. It
+// never holds a key's value.
+type ParseError struct {
+	File string
+	Line int    // zero when the fault is in the file as a whole
+	Key  string // empty when the line has none
+	Err  error
+}
+
+func (e *ParseError) Error() string {
+	where := e.File
+	if e.Line > 0 {
+		where += fmt.Sprintf(":%d", e.Line)
+	}
+	if e.Key != "" {
+		where += ": " + e.Key
+	}
+	return where + ": " + e.Err.Error()
+}
+
+func (e *ParseError) Unwrap() error { return e.Err }
+
+// A section is a header and the settings under it, not yet interpreted.
+// Settings above the first header are in a section with no name.
+type section struct {
+	name     string
+	line     int
+	settings []setting
+}
+
+type setting struct {
+	key, value string
+	line       int
+}
+
+// splitSections calls visit for each section of text in turn, until one fails.
+func splitSections(text string, visit func(section) *ParseError) *ParseError {
+	var current section
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		line, _, _ = strings.Cut(line, "#")
+		line = strings.TrimSpace(line)
+		key, value, isSetting := strings.Cut(line, "=")
+		switch {
+		case line == "":
+		case strings.ContainsAny(line, "\x00\r"):
+			return &ParseError{Line: number, Err: errors.New("not plain text; save the file as UTF-8 with LF or CRLF line ends")}
+		case line[0] == '[' && line[len(line)-1] == ']' && !isSetting:
+			if err := visit(current); err != nil {
+				return err
+			}
+			current = section{name: withoutSpace(line[1 : len(line)-1]), line: number}
+		case isSetting:
+			current.settings = append(current.settings, setting{withoutSpace(key), strings.TrimSpace(value), number})
+		default:
+			return &ParseError{Line: number, Err: fmt.Errorf("want Key = Value, [Interface], [Peer] or a # comment, not %s", textfile.Quote(line))}
+		}
+	}
+	return visit(current)
+}
+
+func withoutSpace(s string) string { return strings.Join(strings.Fields(s), "") }
