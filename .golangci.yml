@@ -56,9 +56,13 @@ linters:
           files:
             - "${base-path}/internal/listen/**"
             - "${base-path}/internal/socks5/**"
+            - "${base-path}/internal/suggest/**"
+            - "${base-path}/internal/textfile/**"
             - "${base-path}/internal/udpbatch/**"
             - "!$test"
           allow:
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: a leaf package imports nothing of the engine or the daemon }
@@ -69,6 +73,8 @@ linters:
             - github.com/wgft/wgft/netstack
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "netstack imports only leaf packages" }
@@ -80,6 +86,8 @@ linters:
             - github.com/wgft/wgft/netstack
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "tunnel imports only netstack and leaf packages" }
@@ -90,6 +98,8 @@ linters:
             - github.com/wgft/wgft/resource
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "resource imports only leaf packages" }
@@ -100,6 +110,8 @@ linters:
             - github.com/wgft/wgft/meter
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "meter imports only leaf packages" }
@@ -111,6 +123,8 @@ linters:
             - github.com/wgft/wgft/meter
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "policy imports only meter and leaf packages" }
@@ -125,6 +139,8 @@ linters:
             - github.com/wgft/wgft/policy
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "relay imports only netstack, resource, meter, policy and leaf packages" }
@@ -140,6 +156,8 @@ linters:
             - github.com/wgft/wgft/policy
             - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
+            - github.com/wgft/wgft/internal/suggest
+            - github.com/wgft/wgft/internal/textfile
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: "proxyrelay imports only relay and what relay may" }
