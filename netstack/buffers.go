@@ -1,0 +1,158 @@
+package netstack
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	defaultBufferBytes = 64 << 20
+	maxBuffer          = 16 << 20
+	// schedulingSlack is added to the round trip: on a short path, waiting for a
+	// core is most of what a buffer has to cover.
+	schedulingSlack = 2 * time.Millisecond
+	// A buffer that has moved nothing for reclaimAfter gives back what it does
+	// not fill, but only once the budget runs short.
+	reclaimAfter = time.Second
+	reclaimEvery = 250 * time.Millisecond
+)
+
+// A sizing is the rule for the buffers of one direction.
+type sizing struct {
+	base    int // every flow has this much, outside the budget
+	opening int // a new flow's size while the budget is plentiful
+	gain    int // the buffer as a multiple of what moves in a round trip
+}
+
+var (
+	// gVisor advertises half of a receive buffer as its window, and a sender in
+	// slow start doubles before it hears of a larger one.
+	receiveSizing = sizing{base: 16 << 10, opening: 256 << 10, gain: 6}
+	sendSizing    = sizing{base: 8 << 10, opening: 64 << 10, gain: 3}
+)
+
+// A BufferBudget is the memory that TCP flows share for their socket buffers,
+// in any number of stacks. Every flow has a few KiB of its own and is granted
+// more, up to 16 MiB a buffer, only as it shows that it drains them. So a few
+// flows get large windows, and thousands of stalled ones stay small. When the
+// budget is spent, flows carry on with what they have.
+type BufferBudget struct {
+	mu        sync.Mutex
+	total     int
+	granted   int
+	holders   map[*socketBuffer]struct{}
+	reclaimed time.Duration
+}
+
+// NewBufferBudget returns a budget of the given number of bytes.
+func NewBufferBudget(bytes int) *BufferBudget {
+	return &BufferBudget{total: bytes, holders: make(map[*socketBuffer]struct{})}
+}
+
+// A socketBuffer sizes one direction of one connection.
+type socketBuffer struct {
+	conn   *Conn
+	sizing *sizing
+	size   atomic.Int64 // written under the budget's lock
+	active atomic.Int64 // when it last measured its speed
+	closed bool         // guarded by the budget's lock
+
+	// The interval being measured, owned by the reader or the writer.
+	since     time.Duration
+	moved     int
+	roundTrip time.Duration // the least seen
+}
+
+var epoch = time.Now()
+
+func sinceEpoch() time.Duration { return time.Since(epoch) }
+
+func (s *socketBuffer) open(conn *Conn, rule *sizing) {
+	s.conn, s.sizing, s.since = conn, rule, sinceEpoch()
+	s.size.Store(int64(rule.base))
+	s.active.Store(int64(s.since))
+	b := conn.stack.buffers
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.granted > b.total/4 {
+		b.reclaimLocked(s.since)
+	}
+	if b.granted+rule.opening <= b.total/4 {
+		b.resizeLocked(s, rule.opening)
+	}
+}
+
+// record counts n bytes read from or written to the buffer, and once a round
+// trip grows it to suit their speed. The least round trip is used, not the
+// current one, which would grow with the very queue that a larger buffer builds.
+func (s *socketBuffer) record(n int) {
+	s.moved += n
+	now := sinceEpoch()
+	s.active.Store(int64(now))
+	elapsed := now - s.since
+	if elapsed < s.roundTrip+schedulingSlack {
+		return
+	}
+	moved, size := s.moved, int(s.size.Load())
+	s.since, s.moved = now, 0
+	if moved*s.sizing.gain <= size {
+		return
+	}
+	if sample := s.conn.roundTrip(); s.roundTrip == 0 || sample < s.roundTrip {
+		s.roundTrip = sample
+	}
+	share := min(1, float64(s.roundTrip+schedulingSlack)/float64(elapsed))
+	if want := int(min(float64(moved*s.sizing.gain)*share, maxBuffer)); want > size {
+		s.conn.stack.buffers.grow(s, want, now)
+	}
+}
+
+// grow lets no buffer exceed what it leaves free, so that late flows find some.
+func (b *BufferBudget) grow(s *socketBuffer, want int, now time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	size := int(s.size.Load())
+	if want > (b.total-b.granted+size)/2 {
+		b.reclaimLocked(now)
+	}
+	if want = min(want, (b.total-b.granted+size)/2); want > size && !s.closed {
+		b.resizeLocked(s, want)
+	}
+}
+
+func (b *BufferBudget) reclaimLocked(now time.Duration) {
+	if now-b.reclaimed < reclaimEvery {
+		return
+	}
+	b.reclaimed = now
+	for s := range b.holders {
+		if now-time.Duration(s.active.Load()) < reclaimAfter {
+			continue
+		}
+		size := int(s.size.Load())
+		// Shrink first and ask afterwards, so that nothing slips in between.
+		b.resizeLocked(s, s.sizing.base)
+		if !s.conn.fitsBuffer(s) {
+			b.resizeLocked(s, size)
+		}
+	}
+}
+
+func (b *BufferBudget) resizeLocked(s *socketBuffer, size int) {
+	b.granted += size - int(s.size.Swap(int64(size)))
+	s.conn.applyBuffer(s)
+	if size > s.sizing.base {
+		b.holders[s] = struct{}{}
+	} else {
+		delete(b.holders, s)
+	}
+}
+
+func (s *socketBuffer) close() {
+	b := s.conn.stack.buffers
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s.closed = true
+	b.resizeLocked(s, s.sizing.base)
+}

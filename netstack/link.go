@@ -1,0 +1,168 @@
+package netstack
+
+import (
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.zx2c4.com/wireguard/tun"
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+)
+
+// batchSize is the most packets in one Read or Write of the device.
+const batchSize = 128
+
+// A link joins gVisor and the UDP ports to the device:
+//
+//	out: gVisor, UDPSocket.Send -> fairQueue -> splitter -> device.Read
+//	in:  device.Write -> coalesce -> gVisor
+//	                  -> udpPorts
+//
+// It has no goroutine of its own. Its two faces are separate types because both
+// interfaces have an MTU and a Close, with different signatures.
+type link struct {
+	queue      *fairQueue
+	ports      *udpPorts
+	mtu        atomic.Uint32
+	dispatcher atomic.Pointer[stack.NetworkDispatcher]
+
+	readMu   sync.Mutex
+	splitter splitter
+
+	eventMu sync.Mutex
+	events  chan tun.Event
+	closed  bool
+	done    chan struct{}
+}
+
+func newLink(ports *udpPorts) *link {
+	l := &link{queue: newFairQueue(), ports: ports, events: make(chan tun.Event, 1), done: make(chan struct{})}
+	l.mtu.Store(DefaultMTU)
+	return l
+}
+
+func (l *link) setMTU(mtu int) {
+	l.eventMu.Lock()
+	defer l.eventMu.Unlock()
+	if l.mtu.Swap(uint32(mtu)) == uint32(mtu) || l.closed {
+		return
+	}
+	select {
+	case l.events <- tun.EventMTUUpdate:
+	default: // one is already waiting
+	}
+}
+
+func (l *link) close() {
+	l.eventMu.Lock()
+	defer l.eventMu.Unlock()
+	if !l.closed {
+		l.closed = true
+		l.queue.close()
+		close(l.events)
+		close(l.done)
+	}
+}
+
+// device is the link as wireguard-go sees it.
+type device struct{ *link }
+
+func (d device) File() *os.File           { return nil }
+func (d device) Name() (string, error)    { return "netstack", nil }
+func (d device) MTU() (int, error)        { return int(d.mtu.Load()), nil }
+func (d device) Events() <-chan tun.Event { return d.events }
+func (d device) BatchSize() int           { return batchSize }
+func (d device) Close() error             { d.close(); return nil }
+
+// Read waits for one packet, then takes as many as are queued and fit.
+func (d device) Read(bufs [][]byte, sizes []int, offset int) (int, error) {
+	d.readMu.Lock()
+	defer d.readMu.Unlock()
+	n := d.splitter.emit(bufs, sizes, offset)
+	for n < len(bufs) {
+		// A segment is not begun unless it fits or the batch is empty: half of
+		// one makes a short run for the offloads at both ends.
+		taken, open := d.queue.pop(len(bufs)-n, n == 0)
+		if !open {
+			return n, os.ErrClosed
+		}
+		if taken == nil {
+			break
+		}
+		for taken != nil {
+			p := taken
+			taken = p.next
+			if p.gvisor == nil {
+				sizes[n] = copy(bufs[n][offset:], p.datagram)
+				n++
+				p.release()
+				continue
+			}
+			d.splitter.begin(p)
+			n += d.splitter.emit(bufs[n:], sizes[n:], offset)
+		}
+	}
+	return n, nil
+}
+
+// Write delivers packets to the stack. Several goroutines may call it at once.
+func (d device) Write(bufs [][]byte, offset int) (int, error) {
+	dispatcher := d.dispatcher.Load()
+	if dispatcher == nil {
+		return 0, os.ErrClosed
+	}
+	for rest := bufs; len(rest) > 0; {
+		n := d.ports.deliverRun(rest, offset)
+		if n == 0 {
+			var packet *stack.PacketBuffer
+			if packet, n = coalesce(rest, offset); packet != nil {
+				(*dispatcher).DeliverNetworkPacket(packet.NetworkProtocolNumber, packet)
+				packet.DecRef()
+			}
+		}
+		rest = rest[n:]
+	}
+	return len(bufs), nil
+}
+
+// linkEndpoint is the link as gVisor sees it.
+type linkEndpoint struct{ *link }
+
+func (e linkEndpoint) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
+	for i, buffer := range packets.AsSlice() {
+		// Hash tells TCP connections apart; ICMP and fragments share one queue.
+		if !e.queue.push(buffer.Hash, wrapPacket(buffer)) {
+			return i, &tcpip.ErrNoBufferSpace{}
+		}
+	}
+	return packets.Len(), nil
+}
+
+func (e linkEndpoint) Attach(dispatcher stack.NetworkDispatcher) {
+	if dispatcher == nil {
+		e.dispatcher.Store(nil)
+		return
+	}
+	e.dispatcher.Store(&dispatcher)
+}
+
+// SupportedGSO makes gVisor hand over whole 64 KiB segments, so that it does its
+// work once for some 45 packets.
+func (linkEndpoint) SupportedGSO() stack.SupportedGSO { return stack.HostGSOSupported }
+func (linkEndpoint) GSOMaxSize() uint32               { return 1 << 16 }
+
+func (e linkEndpoint) MTU() uint32                                { return e.mtu.Load() }
+func (e linkEndpoint) IsAttached() bool                           { return e.dispatcher.Load() != nil }
+func (linkEndpoint) SetMTU(uint32)                                {}
+func (linkEndpoint) MaxHeaderLength() uint16                      { return 0 }
+func (linkEndpoint) LinkAddress() tcpip.LinkAddress               { return "" }
+func (linkEndpoint) SetLinkAddress(tcpip.LinkAddress)             {}
+func (linkEndpoint) Capabilities() stack.LinkEndpointCapabilities { return stack.CapabilityNone }
+func (linkEndpoint) ARPHardwareType() header.ARPHardwareType      { return header.ARPHardwareNone }
+func (linkEndpoint) AddHeader(*stack.PacketBuffer)                {}
+func (linkEndpoint) ParseHeader(*stack.PacketBuffer) bool         { return true }
+func (linkEndpoint) Wait()                                        {}
+func (linkEndpoint) Close()                                       {}
+func (linkEndpoint) SetOnCloseAction(func())                      {}

@@ -1,0 +1,187 @@
+// Package netstack is a TCP/IP stack in user space, shaped as the batched
+// tun.Device that wireguard-go expects. A Stack dials, listens and resolves
+// names through that device and never touches the host's network, unless
+// Config.HostDNS asks for its resolver.
+//
+// TCP is gVisor's. The link beneath it is written here, for speed: it takes
+// 64 KiB segments and splits them straight into the device's buffers, coalesces
+// what arrives, and queues fairly between flows. Whole UDP datagrams bypass
+// gVisor: they are built and parsed in the link, and handed over in batches.
+//
+// Errors from dialling, reading and writing wrap a syscall.Errno.
+package netstack
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.zx2c4.com/wireguard/tun"
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/icmp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+)
+
+// DefaultMTU is WireGuard's usual MTU.
+const DefaultMTU = 1420
+
+const nicID = 1
+
+// timeWait is short because each entry holds a whole endpoint outside any flow
+// budget; TCP timestamps already reject a closed connection's stray segments.
+const timeWait = time.Second
+
+// Config describes a Stack.
+type Config struct {
+	// Addresses are the stack's own. The first of each family is the source of
+	// what it sends.
+	Addresses []netip.Addr
+	// MTU is the largest packet on the device; zero means DefaultMTU.
+	MTU int
+	// DNS lists the resolvers to ask through the stack, and Search the domains
+	// to try for a short name.
+	DNS    []netip.Addr
+	Search []string
+	// HostDNS resolves names on the host when DNS is empty.
+	HostDNS bool
+	// Reaches reports whether the device can carry packets to an address, so
+	// that a dial elsewhere fails at once. Nil means every address.
+	Reaches func(netip.Addr) bool
+}
+
+// A Stack is one host on the far side of a device.
+type Stack struct {
+	gvisor   *stack.Stack
+	link     *link
+	ports    udpPorts
+	resolver *resolver
+	buffers  *BufferBudget
+
+	mu     sync.Mutex // orders Update
+	config atomic.Pointer[Config]
+}
+
+// New returns a running stack whose TCP flows draw on buffers. A nil budget
+// gives the stack one of its own.
+func New(config Config, buffers *BufferBudget) (*Stack, error) {
+	s := &Stack{
+		gvisor: stack.New(stack.Options{
+			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
+			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol, icmp.NewProtocol4, icmp.NewProtocol6},
+		}),
+		buffers: cmp.Or(buffers, NewBufferBudget(defaultBufferBytes)),
+	}
+	s.link = newLink(&s.ports)
+	s.resolver = newResolver(s)
+	s.config.Store(&Config{})
+	s.gvisor.SetTransportProtocolHandler(udp.ProtocolNumber, s.ports.deliverReassembled)
+	if err := s.start(); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("netstack: %s", err)
+	}
+	s.Update(config)
+	return s, nil
+}
+
+func (s *Stack) start() tcpip.Error {
+	for _, option := range []tcpip.SettableTransportProtocolOption{
+		new(tcpip.TCPSACKEnabled(true)),
+		new(tcpip.CongestionControlOption("cubic")),
+		// Buffers are sized by BufferBudget, not by gVisor, but only with
+		// moderation on does it offer a window scale that fits the largest.
+		new(tcpip.TCPModerateReceiveBufferOption(true)),
+		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: receiveSizing.base, Max: maxBuffer},
+		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: sendSizing.base, Max: maxBuffer},
+		new(tcpip.TCPTimeWaitTimeoutOption(timeWait)),
+	} {
+		if err := s.gvisor.SetTransportProtocolOption(tcp.ProtocolNumber, option); err != nil {
+			return err
+		}
+	}
+	s.gvisor.SetRouteTable([]tcpip.Route{
+		{Destination: header.IPv4EmptySubnet, NIC: nicID},
+		{Destination: header.IPv6EmptySubnet, NIC: nicID},
+	})
+	return s.gvisor.CreateNIC(nicID, linkEndpoint{s.link})
+}
+
+// Update changes the stack in place. Flows on addresses that stay are untouched.
+func (s *Stack) Update(config Config) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	config.MTU = cmp.Or(config.MTU, DefaultMTU)
+	old := s.config.Swap(&config)
+	// These fail only for an address listed twice, or on a closed stack.
+	for _, addr := range old.Addresses {
+		if !slices.Contains(config.Addresses, addr) {
+			_ = s.gvisor.RemoveAddress(nicID, toAddress(addr))
+		}
+	}
+	for _, addr := range config.Addresses {
+		if !slices.Contains(old.Addresses, addr) {
+			address := tcpip.ProtocolAddress{Protocol: protocolOf(addr), AddressWithPrefix: toAddress(addr).WithPrefix()}
+			_ = s.gvisor.AddProtocolAddress(nicID, address, stack.AddressProperties{})
+		}
+	}
+	s.ports.setAddresses(config.Addresses)
+	s.link.setMTU(config.MTU)
+	if !slices.Equal(old.DNS, config.DNS) || !slices.Equal(old.Addresses, config.Addresses) {
+		s.resolver.forget()
+	}
+}
+
+// Device returns the stack's side of the wire: Read gives the packets that the
+// stack sends, and Write delivers packets to it.
+func (s *Stack) Device() tun.Device { return device{s.link} }
+
+// Reset aborts every TCP connection and listener. Call it a moment before Close,
+// so that the device can still carry the resets.
+func (s *Stack) Reset() {
+	for _, endpoint := range s.gvisor.RegisteredEndpoints() {
+		endpoint.Abort()
+	}
+}
+
+// Close stops the stack and its device, and fails every connection.
+func (s *Stack) Close() {
+	s.link.close()
+	s.gvisor.Destroy()
+}
+
+// source returns the address from which the stack reaches to.
+func (s *Stack) source(to netip.Addr) (netip.Addr, error) {
+	config := s.config.Load()
+	from, ok := config.addressLike(to)
+	if !ok {
+		return from, errNoFamily
+	}
+	if config.Reaches != nil && !config.Reaches(to) {
+		return from, errNoPeer
+	}
+	return from, nil
+}
+
+var (
+	errNoFamily = fmt.Errorf("the tunnel has no Address of that family: %w", syscall.ENETUNREACH)
+	errNoPeer   = fmt.Errorf("no peer's AllowedIPs hold that address: %w", syscall.ENETUNREACH)
+)
+
+// addressLike returns the first own address of other's family.
+func (c *Config) addressLike(other netip.Addr) (netip.Addr, bool) {
+	for _, addr := range c.Addresses {
+		if addr.Is4() == other.Is4() {
+			return addr, true
+		}
+	}
+	return netip.Addr{}, false
+}

@@ -1,0 +1,143 @@
+package netstack
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/waiter"
+)
+
+const listenBacklog = 1024
+
+// DialTCP connects to an address through the stack.
+func (s *Stack) DialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
+	conn, err := s.dialTCP(ctx, netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: net.TCPAddrFromAddrPort(to), Err: err}
+	}
+	return conn, nil
+}
+
+func (s *Stack) dialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
+	if _, err := s.source(to.Addr()); err != nil {
+		return nil, err
+	}
+	queue := new(waiter.Queue)
+	endpoint, failure := s.gvisor.NewEndpoint(tcp.ProtocolNumber, protocolOf(to.Addr()), queue)
+	if failure != nil {
+		return nil, toError(failure)
+	}
+	c := s.newConn(endpoint, queue)
+	c.remote = to
+	started := time.Now()
+	if err := c.connect(ctx); err != nil {
+		c.Abort()
+		return nil, err
+	}
+	c.handshake = time.Since(started)
+	c.established()
+	return c, nil
+}
+
+func (c *Conn) connect(ctx context.Context) error {
+	err := c.endpoint.Connect(toFullAddress(c.remote))
+	if _, started := err.(*tcpip.ErrConnectStarted); !started {
+		return toError(err)
+	}
+	for c.endpoint.Readiness(waiter.WritableEvents)&waiter.WritableEvents == 0 {
+		select {
+		case <-c.writable.ready:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if err := c.endpoint.LastError(); err != nil {
+		return toError(err)
+	}
+	if c.state() == tcp.StateError {
+		return syscall.ECONNABORTED
+	}
+	return nil
+}
+
+// A Listener accepts TCP connections that arrive through a Stack.
+type Listener struct {
+	stack    *Stack
+	endpoint tcpip.Endpoint
+	addr     netip.AddrPort
+	entry    waiter.Entry
+	pending  chan struct{}
+	acceptMu sync.Mutex
+}
+
+// ListenTCP listens on addr. A zero or unspecified address means all of the
+// stack's, in both families, and port 0 picks a free port.
+func (s *Stack) ListenTCP(addr netip.AddrPort) (*Listener, error) {
+	l, err := s.listenTCP(addr)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: "tcp", Addr: net.TCPAddrFromAddrPort(addr), Err: toError(err)}
+	}
+	return l, nil
+}
+
+func (s *Stack) listenTCP(addr netip.AddrPort) (*Listener, tcpip.Error) {
+	protocol, local := protocolOf(addr.Addr()), toFullAddress(addr)
+	if isWildcard(addr.Addr()) {
+		protocol, local = protocolOf(netip.IPv6Unspecified()), tcpip.FullAddress{Port: addr.Port()}
+	}
+	queue := new(waiter.Queue)
+	endpoint, err := s.gvisor.NewEndpoint(tcp.ProtocolNumber, protocol, queue)
+	if err != nil {
+		return nil, err
+	}
+	// A port is free again while the flows of its last listener run on.
+	endpoint.SocketOptions().SetReuseAddress(true)
+	if err = endpoint.Bind(local); err == nil {
+		err = endpoint.Listen(listenBacklog)
+	}
+	if err != nil {
+		endpoint.Close()
+		return nil, err
+	}
+	local, _ = endpoint.GetLocalAddress()
+	l := &Listener{stack: s, endpoint: endpoint, addr: netip.AddrPortFrom(addr.Addr(), local.Port)}
+	l.entry, l.pending = waiter.NewChannelEntry(waiter.ReadableEvents | waiter.EventHUp)
+	queue.EventRegister(&l.entry)
+	return l, nil
+}
+
+// Accept implements net.Listener. The connection is a *Conn.
+func (l *Listener) Accept() (net.Conn, error) {
+	l.acceptMu.Lock()
+	defer l.acceptMu.Unlock()
+	for {
+		var remote tcpip.FullAddress
+		endpoint, queue, err := l.endpoint.Accept(&remote)
+		switch err.(type) {
+		case nil:
+			c := l.stack.newConn(endpoint, queue)
+			c.remote = toAddrPort(remote.Addr, remote.Port)
+			c.established()
+			return c, nil
+		case *tcpip.ErrWouldBlock:
+			<-l.pending
+		default:
+			return nil, net.ErrClosed
+		}
+	}
+}
+
+// Addr implements net.Listener.
+func (l *Listener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.addr) }
+
+// Close implements net.Listener.
+func (l *Listener) Close() error {
+	l.endpoint.Close()
+	return nil
+}

@@ -1,0 +1,144 @@
+package netstack
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+
+	"github.com/wgft/wgft/internal/udpbatch"
+)
+
+const firstEphemeral, ephemeralPorts = 16384, 1<<16 - 16384
+
+// udpPorts finds the socket for each datagram that arrives. One that no socket
+// wants goes on to gVisor, which answers that the port is closed.
+type udpPorts struct {
+	mu        sync.RWMutex
+	addresses []netip.Addr
+	sockets   map[uint16][]*UDPSocket
+}
+
+func (t *udpPorts) setAddresses(addresses []netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.addresses = addresses
+}
+
+func (t *udpPorts) bind(socket *UDPSocket) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	addr, port := socket.addr.Addr(), socket.addr.Port()
+	if !isWildcard(addr) && !slices.Contains(t.addresses, addr) {
+		return syscall.EADDRNOTAVAIL
+	}
+	for i, start := 0, rand.N(ephemeralPorts); port == 0 && i < ephemeralPorts; i++ {
+		if free := uint16(firstEphemeral + (start+i)%ephemeralPorts); t.sockets[free] == nil {
+			port = free
+		}
+	}
+	clashes := func(other *UDPSocket) bool { return isWildcard(addr) || other.takes(addr) }
+	if port == 0 || slices.ContainsFunc(t.sockets[port], clashes) {
+		return syscall.EADDRINUSE
+	}
+	if t.sockets == nil {
+		t.sockets = make(map[uint16][]*UDPSocket)
+	}
+	socket.addr = netip.AddrPortFrom(addr, port)
+	t.sockets[port] = append(t.sockets[port], socket)
+	return nil
+}
+
+func (t *udpPorts) unbind(socket *UDPSocket) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	port := socket.addr.Port()
+	t.sockets[port] = slices.DeleteFunc(t.sockets[port], func(other *UDPSocket) bool { return other == socket })
+	if len(t.sockets[port]) == 0 {
+		delete(t.sockets, port)
+	}
+}
+
+func (u *UDPSocket) takes(addr netip.Addr) bool {
+	return isWildcard(u.addr.Addr()) || u.addr.Addr() == addr
+}
+
+func (t *udpPorts) find(local netip.AddrPort) *UDPSocket {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if !slices.Contains(t.addresses, local.Addr()) {
+		return nil
+	}
+	for _, socket := range t.sockets[local.Port()] {
+		if socket.takes(local.Addr()) {
+			return socket
+		}
+	}
+	return nil
+}
+
+var batches = sync.Pool{New: func() any { return new([udpbatch.MaxBatch]Datagram) }}
+
+// deliverRun hands the leading datagrams of bufs that share a destination to its
+// socket, in place, and returns how many it took.
+func (t *udpPorts) deliverRun(bufs [][]byte, offset int) int {
+	first, ok := asDatagram(bufs[0][offset:])
+	if !ok {
+		return 0
+	}
+	socket := t.find(first.Local)
+	if socket == nil {
+		return 0
+	}
+	batch := batches.Get().(*[udpbatch.MaxBatch]Datagram)
+	batch[0] = first
+	n := 1
+	for ; n < min(len(bufs), len(batch)); n++ {
+		next, ok := asDatagram(bufs[n][offset:])
+		if !ok || next.Local != first.Local {
+			break
+		}
+		batch[n] = next
+	}
+	socket.receive(batch[:n])
+	clear(batch[:n])
+	batches.Put(batch)
+	return n
+}
+
+func asDatagram(data []byte) (Datagram, bool) {
+	ip, ok := asPlain(data, header.UDPProtocolNumber, header.UDPMinimumSize)
+	if !ok {
+		return Datagram{}, false
+	}
+	udp := header.UDP(ip.transport())
+	unsummed := ip.is4() && udp.Checksum() == 0
+	if int(udp.Length()) != len(udp) || !unsummed && ip.transportSum(header.UDPProtocolNumber) != 0xffff {
+		return Datagram{}, false
+	}
+	remote, local := ip.ends()
+	return Datagram{Payload: udp.Payload(), Local: local, Remote: remote}, true
+}
+
+// deliverReassembled takes the datagrams that needed gVisor's IP layer: those in
+// fragments or with options.
+func (t *udpPorts) deliverReassembled(id stack.TransportEndpointID, packet *stack.PacketBuffer) bool {
+	local := toAddrPort(id.LocalAddress, id.LocalPort)
+	socket := t.find(local)
+	if socket == nil {
+		return false
+	}
+	udp, data := header.UDP(packet.TransportHeader().Slice()), packet.Data()
+	if length := int(udp.Length()) - header.UDPMinimumSize; length >= 0 {
+		data.CapLength(length)
+	}
+	whole, summed := header.UDPValid(udp, data.Checksum, uint16(data.Size()), packet.NetworkProtocolNumber, id.RemoteAddress, id.LocalAddress, false)
+	if whole && summed {
+		socket.receive([]Datagram{{Payload: data.AsRange().ToSlice(), Local: local, Remote: toAddrPort(id.RemoteAddress, id.RemotePort)}})
+	}
+	return true
+}

@@ -1,0 +1,167 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.zx2c4.com/wireguard/device"
+)
+
+// State is a tunnel's health.
+type State string
+
+// The states of a tunnel.
+const (
+	Connecting State = "connecting"
+	Up         State = "up"
+	Down       State = "down"
+)
+
+const (
+	// A peer that owes an answer for probeAfter is sent a handshake, which a live
+	// one always answers and a restarted one needs. WireGuard alone waits 15 s.
+	probeAfter = time.Second
+	downAfter  = 5 * time.Second
+	// WireGuard spaces handshakes, so a probe may be held back this long after
+	// the last one, and then needs time for its answer.
+	probeGrace = device.RekeyTimeout + 2*time.Second
+
+	watchEvery           = 250 * time.Millisecond
+	watchWhileConnecting = 5 * time.Millisecond
+)
+
+// health is the State, and those who wait for it.
+type health struct {
+	up atomic.Bool
+
+	mu      sync.Mutex
+	state   State
+	problem string
+	settled chan struct{} // closed when the state first leaves Connecting
+}
+
+func (h *health) init() { h.state, h.settled = Connecting, make(chan struct{}) }
+
+func (h *health) get() (State, string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.state, h.problem
+}
+
+func (h *health) set(state State, problem string) (changed bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if changed = h.state != state; changed && h.state == Connecting {
+		close(h.settled)
+	}
+	h.state, h.problem = state, problem
+	h.up.Store(state == Up)
+	return changed
+}
+
+// Ready returns nil if the tunnel is Up. It waits while the tunnel is
+// Connecting; for one that is Down it says why, and wraps syscall.ENETDOWN.
+func (t *Tunnel) Ready(ctx context.Context) error {
+	if t.health.up.Load() {
+		return nil
+	}
+	if state, _ := t.health.get(); state == Connecting {
+		select {
+		case <-t.health.settled:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if state, problem := t.health.get(); state != Up {
+		return downError(problem)
+	}
+	return nil
+}
+
+type downError string
+
+func (e downError) Error() string { return string(e) }
+func (downError) Unwrap() error   { return syscall.ENETDOWN }
+
+func (t *Tunnel) watch(ctx context.Context) {
+	for {
+		t.mu.Lock()
+		t.judgeLocked()
+		t.searchLocked(ctx)
+		t.mu.Unlock()
+		pause := watchEvery
+		if state, _ := t.health.get(); state == Connecting {
+			pause = watchWhileConnecting
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// judgeLocked sees which peers have answered, probes those that have not, and
+// sets the State.
+func (t *Tunnel) judgeLocked() {
+	table := t.peers.Load()
+	if !table.callsUp {
+		t.setState(Up, nil)
+		return
+	}
+	var alive, hopeful bool
+	var problems []error
+	for _, status := range t.peerStatus() {
+		p := table.byKey[status.PublicKey]
+		if status.Received != p.received {
+			p.received, p.alive, p.searches = status.Received, true, 0
+			p.asked.Store(0)
+		}
+		silence := p.silence()
+		if silence >= probeAfter && p.address.IsValid() {
+			t.probe(p)
+		}
+		if silence >= downAfter && time.Since(status.LastHandshake) >= probeGrace {
+			p.alive = false
+		}
+		alive = alive || p.alive
+		if !p.config.Endpoint.IsZero() {
+			hopeful = hopeful || silence < downAfter
+			problems = append(problems, p.whySilent())
+		}
+	}
+	if alive {
+		t.setState(Up, nil)
+	} else if !hopeful {
+		t.setState(Down, problems[0])
+	}
+}
+
+func (p *peer) whySilent() error {
+	if p.problem != nil {
+		return fmt.Errorf("cannot resolve the Endpoint %s: %w", p.config.Endpoint, p.problem)
+	}
+	return errors.New("the peer at " + p.config.Endpoint.String() + " does not answer; check the Endpoint, the keys, and that UDP gets through")
+}
+
+func (t *Tunnel) probe(p *peer) {
+	if wg := t.device.LookupPeer(device.NoisePublicKey(p.config.PublicKey)); wg != nil {
+		_ = wg.SendHandshakeInitiation(false) // a failure shows as more silence
+	}
+}
+
+func (t *Tunnel) setState(state State, problem error) {
+	if problem == nil {
+		if t.health.set(state, "") {
+			t.options.Log.Info("tunnel is up")
+		}
+	} else if t.health.set(state, problem.Error()) {
+		t.options.Log.Warn("tunnel is down", zap.Error(problem))
+	}
+}

@@ -1,0 +1,178 @@
+// Package tunnel runs a WireGuard device on a netstack, without root or a kernel
+// interface. Dial and listen through Tunnel.Stack; nothing sent there can reach
+// the host's network except inside WireGuard.
+//
+// A tunnel looks after itself. It asks the host's resolver for its peers'
+// Endpoint names and nothing else, asks again when a peer goes silent, and
+// reports its health as a State:
+//
+//	Connecting --a peer answers--> Up <--a peer answers-- Down
+//	     |                         |                       ^
+//	     +------- 5 s without an answer to what was sent --+
+//
+// A tunnel whose peers all call in is always Up.
+package tunnel
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+	"golang.zx2c4.com/wireguard/device"
+
+	"github.com/wgft/wgft/netstack"
+)
+
+// Options are what a tunnel takes from the program around it. The zero value
+// works.
+type Options struct {
+	// Buffers is shared by the TCP flows of all tunnels that are given it.
+	Buffers *netstack.BufferBudget
+	// Log hears of changes of state.
+	Log *zap.Logger
+	// Resolver finds Endpoint names; nil means the host's.
+	Resolver *net.Resolver
+}
+
+// A Tunnel is a WireGuard interface with its own network stack.
+type Tunnel struct {
+	options Options
+	stack   *netstack.Stack
+	device  *device.Device
+	bind    *bind
+	peers   atomic.Pointer[peerTable]
+	health  health
+
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu     sync.Mutex // orders changes to the device
+	config *Config
+	lastID uint32
+}
+
+// Open starts a tunnel. It fails only if the UDP port cannot be opened as
+// config asks: a peer that cannot be found or reached shows in the State.
+func Open(config Config, options Options) (*Tunnel, error) {
+	options.Log = cmp.Or(options.Log, zap.NewNop())
+	t := &Tunnel{options: options, config: &Config{}}
+	t.peers.Store(newPeerTable(nil))
+	t.health.init()
+	socket, err := openSocket(&config, options.Log)
+	if err != nil {
+		return nil, err
+	}
+	if t.stack, err = netstack.New(t.stackConfig(&config), options.Buffers); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	flight := newFlightControl(t.stack.Device(), &t.peers)
+	t.bind = &bind{flight: flight, next: socket}
+	// wireguard-go reports each failed send; the State says it once.
+	debug := options.Log.Sugar().Debugf
+	t.device = device.NewDevice(flight, t.bind, &device.Logger{Verbosef: device.DiscardLogf, Errorf: debug})
+	ctx, stop := context.WithCancel(context.Background())
+	t.stop = stop
+	if err := t.device.Up(); err != nil {
+		t.Close()
+		return nil, err
+	}
+	t.apply(&config, nil)
+	t.workers.Go(func() { t.watch(ctx) })
+	return t, nil
+}
+
+// Stack returns the tunnel's network.
+func (t *Tunnel) Stack() *netstack.Stack { return t.stack }
+
+// Close resets the tunnel's connections and waits for its goroutines.
+func (t *Tunnel) Close() {
+	t.stop()
+	t.workers.Wait()
+	t.health.set(Down, "the tunnel is closed")
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stack.Reset()
+	t.bind.flight.flush()
+	t.device.Close()
+	t.stack.Close()
+}
+
+// A Change is a new Config that is ready to apply. Call Commit or Rollback.
+type Change struct {
+	tunnel *Tunnel
+	config Config
+	socket *socket // nil if the present one stays
+}
+
+// Prepare does the part of a change that can fail, and disturbs nothing.
+func (t *Tunnel) Prepare(config Config) (*Change, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change := &Change{tunnel: t, config: config}
+	if config.ListenPort != 0 && config.ListenPort != t.bind.port() {
+		var err error
+		change.socket, err = openSocket(&config, t.options.Log)
+		return change, err
+	}
+	if config.FwMark != t.config.FwMark {
+		return change, checkMark(config.FwMark)
+	}
+	return change, nil
+}
+
+// Commit changes the tunnel in place. Peers that stay keep their sessions, and
+// flows on addresses that stay run on.
+func (c *Change) Commit() { c.tunnel.apply(&c.config, c.socket) }
+
+// Rollback abandons the change.
+func (c *Change) Rollback() {
+	if c.socket != nil {
+		c.socket.Close()
+	}
+}
+
+func (t *Tunnel) apply(config *Config, socket *socket) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if socket != nil {
+		t.bind.replace(socket)
+		t.report(t.device.BindUpdate())
+	}
+	if config.FwMark != t.config.FwMark {
+		t.report(t.bind.SetMark(config.FwMark))
+	}
+	if config.PrivateKey != t.config.PrivateKey {
+		t.report(t.device.SetPrivateKey(device.NoisePrivateKey(config.PrivateKey)))
+	}
+	t.stack.Update(t.stackConfig(config))
+	t.applyPeersLocked(config.Peers)
+	t.config = config
+	t.judgeLocked()
+}
+
+// report logs the failure of a step that Prepare has made sure of.
+func (t *Tunnel) report(err error) {
+	if err != nil {
+		t.options.Log.Error("cannot configure WireGuard", zap.Error(err))
+	}
+}
+
+func (t *Tunnel) stackConfig(config *Config) netstack.Config {
+	addresses := make([]netip.Addr, len(config.Addresses))
+	for i, prefix := range config.Addresses {
+		addresses[i] = prefix.Addr()
+	}
+	return netstack.Config{
+		Addresses: addresses,
+		MTU:       cmp.Or(config.MTU, DefaultMTU),
+		DNS:       config.DNS,
+		Search:    config.Search,
+		HostDNS:   config.HostDNS,
+		Reaches:   func(addr netip.Addr) bool { return t.peers.Load().routes.Contains(addr) },
+	}
+}
