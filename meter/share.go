@@ -1,0 +1,170 @@
+package meter
+
+import "time"
+
+// Siblings share by start-time fair queuing. Each has a tag, which advances by
+// the bytes it is granted times its stride; the lowest tag goes next; and the
+// parent's clock follows the tags it serves. The same rule orders groups, users,
+// and a user's flows.
+const (
+	// A bulk flow is in no queue while it moves its grant, so others may be
+	// served out of order meanwhile. It keeps up to creditTurns of what it is
+	// then owed, unless it stays away for longer than absence.
+	creditTurns = 24
+	absence     = 250 * time.Millisecond
+
+	// A transfer of less than a turn sorts as if its tag were this much lower. It
+	// pays in full, so it gains latency and no bandwidth.
+	headStartTurns = 3
+
+	// How far one direction may lead the other on a rate that they share.
+	skewTurns = 4
+)
+
+// share is a node's state as a parent that serves and as a child that competes.
+type share struct {
+	// split is set under a limit for one direction. The directions then have
+	// their own clocks and tags, so that downloading costs no share of the uplink.
+	split  bool
+	epoch  uint64 // changes when tags stop being comparable with clock
+	clock  [2]int64
+	skew   int64 // bytes up less bytes down, recently
+	queues [2]heapOf[*claim]
+
+	standing [2]standing
+	claims   [2]claim // in above's queues while this node could be served
+
+	waiting      int           // lanes queued at or below this node
+	crowdedUntil time.Duration // until when two of them count as recent
+	sleep        sleeper
+}
+
+func (s *share) init(n *node) {
+	for _, dir := range directions {
+		s.claims[dir].node = n
+	}
+	s.sleep.node = n
+}
+
+// standing is a child's progress on its parent's clock.
+type standing struct {
+	tag      int64
+	epoch    uint64
+	servedAt time.Duration
+}
+
+// claim is a place in a queue, for a child node or for a user's lane.
+type claim struct {
+	heapIndex
+	key   int64
+	order uint64 // first come, first served among equal keys
+	small bool   // the transfer behind it is less than a turn
+	node  *node
+	lane  *lane
+}
+
+func (c *claim) before(other *claim) bool {
+	return c.key < other.key || c.key == other.key && c.order < other.order
+}
+
+// sleeper is a node that has waiters and is in debt.
+type sleeper struct {
+	heapIndex
+	until time.Duration
+	node  *node
+}
+
+func (s *sleeper) before(other *sleeper) bool { return s.until < other.until }
+
+// rival is a child as its parent sees it, in one direction.
+type rival struct {
+	*standing
+	parent *node
+	dir    Direction
+	stride int64
+}
+
+func (n *node) rival(dir Direction) rival {
+	return rival{&n.share.standing[n.above.share.class(dir)], n.above, dir, n.priority.stride()}
+}
+
+func (s *share) class(dir Direction) Direction {
+	if s.split {
+		return dir
+	}
+	return Up
+}
+
+func (r rival) clock() *int64 { return &r.parent.share.clock[r.parent.share.class(r.dir)] }
+
+func (r rival) turns(n int64) int64 { return n * int64(r.parent.turn(r.dir)) * r.stride }
+
+// settle drops the credit that r may not keep.
+func (r rival) settle(arriving bool, now time.Duration) {
+	clock := *r.clock()
+	switch {
+	case r.epoch != r.parent.share.epoch:
+		*r.standing = standing{tag: clock, epoch: r.parent.share.epoch, servedAt: now}
+	case arriving && now-r.servedAt > absence:
+		r.tag = max(r.tag, clock)
+	default:
+		r.tag = max(r.tag, clock-r.turns(creditTurns))
+	}
+}
+
+func (r rival) key(small bool) int64 {
+	if small {
+		return r.tag - r.turns(headStartTurns)
+	}
+	return r.tag
+}
+
+// owed reports whether a sibling was served when it was r's turn.
+func (r rival) owed() bool { return r.tag < *r.clock() }
+
+// advance records bytes granted to r, or refunded if negative.
+func (r rival) advance(bytes int, small bool, now time.Duration) {
+	r.settle(false, now)
+	if bytes > 0 {
+		*r.clock() = max(*r.clock(), r.key(small))
+		r.servedAt = now
+	}
+	r.tag += int64(bytes) * r.stride
+
+	s, bound := &r.parent.share, r.parent.maxSkew()
+	if r.dir == Down {
+		bytes = -bytes
+	}
+	s.skew = min(max(s.skew+int64(bytes), -bound), bound)
+}
+
+func (n *node) maxSkew() int64 { return skewTurns * int64(min(n.turn(Up), n.turn(Down))) }
+
+// leads reports whether r would be served before every waiting sibling.
+func (r rival) leads(small bool) bool {
+	s := &r.parent.share
+	beats := func(dir Direction) bool { return len(s.queues[dir]) == 0 || r.key(small) <= s.queues[dir][0].key }
+	other := r.dir.opposite()
+	if !s.split {
+		return beats(r.dir) && beats(other)
+	}
+	lead := s.skew
+	if r.dir == Down {
+		lead = -lead
+	}
+	hogging := r.parent.both.rate != 0 && len(s.queues[other]) > 0 && lead >= r.parent.maxSkew()
+	return beats(r.dir) && !hogging
+}
+
+// next returns the claim to serve, among the directions that are open.
+func (s *share) next(open [2]bool) *claim {
+	dir := Up
+	switch {
+	case !open[Up]:
+		dir = Down
+	case !open[Down]:
+	case s.split && s.skew > 0, !s.split && s.queues[Down][0].before(s.queues[Up][0]):
+		dir = Down
+	}
+	return s.queues[dir][0]
+}

@@ -1,0 +1,105 @@
+package meter
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Status is an account at one moment.
+type Status struct {
+	Account Account
+	Limits  Limits // as configured
+
+	// What is in force, after UserRate, the alt speed, OverQuotaRate and inheritance.
+	Rate, Up, Down Rate
+	Priority       Priority
+
+	Payload, Raw    Traffic // bytes since the tree was made
+	Speed, RawSpeed Traffic // bytes a second, over the last two seconds
+
+	QuotaUsed   uint64 // in the quota's period, or this month if there is none
+	QuotaRenews time.Time
+
+	Running int  // flows that have a run slot
+	Queued  int  // flows waiting for one
+	Waiting int  // transfers waiting for a rate, here or at another level
+	Paused  int  // streams waiting for this account's serve slots
+	AtRate  bool // one of this account's own rates is saturated
+}
+
+// Status returns the root, then the groups and then the users, each by name.
+// Accounts that Configure has removed are left out.
+func (t *Tree) Status() []Status {
+	now := t.lock()
+	all := make([]Status, 0, 1+len(t.groups)+len(t.users))
+	for n := range t.nodesLocked {
+		if n.wanted || n == t.root {
+			all = append(all, t.statusLocked(n, now))
+		}
+	}
+	t.unlock()
+	slices.SortFunc(all[1:], func(a, b Status) int {
+		return cmp.Or(cmp.Compare(a.Account.Kind, b.Account.Kind), cmp.Compare(a.Account.Name, b.Account.Name))
+	})
+	return all
+}
+
+// Status returns the user, then each group around them, then the root.
+func (u *UserCounter) Status() []Status {
+	now := u.tree.lock()
+	defer u.tree.unlock()
+	var chain []Status
+	for n := u.node; n != nil; n = n.parent {
+		chain = append(chain, u.tree.statusLocked(n, now))
+	}
+	return chain
+}
+
+func (t *Tree) statusLocked(n *node, now time.Duration) Status {
+	total, speed, period := n.counts.read(), n.counts.speed(), n.limits.Quota.Period
+	_, renews := period.Bounds(t.periodStart[period])
+	return Status{
+		Account: n.account, Limits: n.limits,
+		Rate: n.both.rate, Up: n.each[Up].rate, Down: n.each[Down].rate, Priority: n.priority,
+		Payload: total.payload, Raw: total.raw, Speed: speed.payload, RawSpeed: speed.raw,
+		QuotaUsed: n.used(period), QuotaRenews: renews,
+		Running: n.runs.running, Queued: n.runs.queued, Waiting: n.share.waiting, Paused: len(n.slots.paused),
+		AtRate: n.debt(Up, now-nearlyEmpty) > 0 || n.debt(Down, now-nearlyEmpty) > 0,
+	}
+}
+
+// Hold names the setting that holds a flow back.
+type Hold string
+
+// The reasons for which a flow waits.
+const (
+	HoldNone       Hold = ""
+	HoldMaxActive  Hold = "max_active"
+	HoldRate       Hold = "rate"
+	HoldServeSlots Hold = "serve_slots"
+)
+
+// Held returns what the flow is waiting for at this moment, and whose setting it is.
+func (g *Gate) Held() (Hold, Account) {
+	t := g.user.tree
+	t.lock()
+	defer t.unlock()
+	if g.queuedLocked() {
+		return HoldMaxActive, g.user.node.fullAt().account
+	}
+	for _, l := range g.lanes {
+		switch {
+		case l == nil:
+		case l.pausedAt != nil:
+			return HoldServeSlots, l.pausedAt.account
+		case l.claim.queued():
+			for n := range l.user().competing {
+				if !n.share.claims[l.dir].queued() {
+					return HoldRate, n.account
+				}
+			}
+		}
+	}
+	return HoldNone, Account{}
+}

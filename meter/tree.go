@@ -1,0 +1,243 @@
+package meter
+
+import (
+	"sync"
+	"time"
+)
+
+// calendarCheck bounds how long a step of the wall clock, or a suspend, goes unseen.
+const calendarCheck = time.Minute
+
+// Tree is the bandwidth tree: a root, groups and users. It is safe for
+// concurrent use.
+type Tree struct {
+	born    time.Time
+	onEvent func(Event)
+
+	// One lock guards every node, lane and run of the tree. Transfers with no
+	// rate on their path do not take it.
+	mu       sync.Mutex
+	deferred []func() // callbacks that unlock runs
+	closed   bool
+
+	root     *node
+	groups   map[string]*node
+	users    map[string]*UserCounter
+	userRate Rate
+	builds   uint64
+
+	allocator allocator
+	activity  activity
+	queue     flowQueue
+	alt       altState
+	served    map[*node]struct{} // nodes with serve slots in use
+
+	periodStart   [len(periods)]time.Time
+	calendarAlarm alarm
+	slotsAlarm    alarm
+}
+
+// Event is something that an operator wants in the log.
+type Event struct {
+	Kind    EventKind
+	Account Account
+	Message string // a sentence with the figures
+}
+
+// EventKind says what happened.
+type EventKind string
+
+// The kinds of Event.
+const (
+	EventQuotaWarning  EventKind = "quota_warning"  // 80% is used
+	EventQuotaUsed     EventKind = "quota_used"     // flows end, or slow down
+	EventQuotaRestored EventKind = "quota_restored" // it renewed, or was raised or removed
+	EventAltSpeed      EventKind = "alt_speed"      // it went on or off
+)
+
+// NewTree returns a tree with no limits. onEvent, which may be nil, is called
+// with no lock held, on the goroutine that caused the event; it must not block.
+func NewTree(onEvent func(Event)) *Tree {
+	t := &Tree{
+		born:    time.Now(),
+		onEvent: onEvent,
+		groups:  make(map[string]*node),
+		users:   make(map[string]*UserCounter),
+		served:  make(map[*node]struct{}),
+		queue:   flowQueue{running: make(map[*run]struct{}), watched: make(map[*run]struct{})},
+	}
+	t.allocator.top = newNode(Account{})
+	t.root = newNode(Account{Kind: KindRoot})
+	t.calendarAlarm = alarm{tree: t, ring: t.calendarLocked}
+	t.slotsAlarm = alarm{tree: t, ring: t.reviewSlotsLocked}
+	t.allocator.alarm = alarm{tree: t, ring: t.allocator.dispatch}
+	t.activity.alarm = alarm{tree: t, ring: t.activity.sample}
+	t.queue.alarm = alarm{tree: t, ring: t.queue.freeStalled}
+	for _, p := range periods {
+		t.periodStart[p], _ = p.Bounds(t.born)
+	}
+	t.buildLocked(t.root, 0)
+	return t
+}
+
+// Configure gives the tree a new shape, which live flows obey at once. Buckets
+// keep their balances and accounts their counts. A user that c does not list
+// sits under the root, limited by c.UserRate alone. Configure fails only if
+// c.Validate does, and then changes nothing.
+func (t *Tree) Configure(c Config) error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	now := t.lock()
+	defer t.unlock()
+
+	t.userRate = c.UserRate
+	t.root.limits = c.Root
+	for n := range t.nodesLocked {
+		if n.listed {
+			n.limits, n.parent, n.listed, n.wanted = Limits{}, t.root, false, false
+		}
+	}
+	list := func(a Account, limits Limits) {
+		n := t.nodeLocked(a, now)
+		n.limits, n.parent, n.listed, n.wanted = limits, t.root, true, true
+		if limits.Parent != "" {
+			n.parent = t.nodeLocked(Account{KindGroup, limits.Parent}, now)
+		}
+	}
+	for name, limits := range c.Groups {
+		list(Account{KindGroup, name}, limits)
+	}
+	for name, limits := range c.Users {
+		list(Account{KindUser, name}, limits)
+	}
+	t.alt.configure(c.Alt, time.Now())
+	t.followCalendarLocked(now)
+	t.rebuildLocked(now)
+	return nil
+}
+
+// User returns the named user's counter, which is the same across calls to
+// Configure. A user that the Config does not list is made on demand.
+func (t *Tree) User(name string) *UserCounter {
+	now := t.lock()
+	defer t.unlock()
+	t.nodeLocked(Account{KindUser, name}, now).wanted = true
+	return t.users[name]
+}
+
+// Close stops the timer that renews quotas and follows the alt speed schedule.
+// Gates that are still open keep working.
+func (t *Tree) Close() {
+	t.lock()
+	defer t.unlock()
+	t.closed = true
+	t.calendarAlarm.stop()
+}
+
+// lock takes the tree's lock and returns its clock: the time since it was made.
+func (t *Tree) lock() time.Duration {
+	t.mu.Lock()
+	return time.Since(t.born)
+}
+
+func (t *Tree) unlock() {
+	deferred := t.deferred
+	t.deferred = nil
+	t.mu.Unlock()
+	for _, f := range deferred {
+		f()
+	}
+}
+
+func (t *Tree) emitLocked(e Event) {
+	if t.onEvent != nil {
+		t.deferred = append(t.deferred, func() { t.onEvent(e) })
+	}
+}
+
+// nodesLocked yields the root, the groups and the users.
+func (t *Tree) nodesLocked(yield func(*node) bool) {
+	if !yield(t.root) {
+		return
+	}
+	for _, n := range t.groups {
+		if !yield(n) {
+			return
+		}
+	}
+	for _, u := range t.users {
+		if !yield(u.node) {
+			return
+		}
+	}
+}
+
+// nodeLocked finds an account's node, or makes it under the root.
+func (t *Tree) nodeLocked(a Account, now time.Duration) *node {
+	switch {
+	case a.Kind == KindRoot:
+		return t.root
+	case a.Kind == KindGroup && t.groups[a.Name] != nil:
+		return t.groups[a.Name]
+	case a.Kind == KindUser && t.users[a.Name] != nil:
+		return t.users[a.Name].node
+	}
+	n := newNode(a)
+	n.parent = t.root
+	if a.Kind == KindGroup {
+		t.groups[a.Name] = n
+	} else {
+		n.user = &UserCounter{tree: t, node: n}
+		t.users[a.Name] = n.user
+	}
+	t.buildLocked(n, now)
+	// Nobody has used these buckets, so they start full at whatever rates
+	// Configure gives them next.
+	n.fresh = true
+	return n
+}
+
+// rebuildLocked derives everything from the nodes' settings again. Waiting
+// transfers step out of the tree meanwhile, and keep their standing.
+func (t *Tree) rebuildLocked(now time.Duration) {
+	waiting := t.allocator.withdrawAll(now)
+	t.builds++
+	for n := range t.nodesLocked {
+		t.judgeQuotaLocked(n)
+	}
+	for n := range t.nodesLocked {
+		t.buildLocked(n, now)
+	}
+	for _, l := range waiting {
+		t.allocator.enqueue(l, now)
+	}
+	t.allocator.dispatch(now)
+	t.reviewSlotsLocked(now)
+	t.queue.recount(t.nodesLocked, now)
+}
+
+func (t *Tree) calendarLocked(now time.Duration) {
+	if t.followCalendarLocked(now) {
+		t.rebuildLocked(now)
+	}
+}
+
+// followCalendarLocked applies what the wall clock decides, sets the alarm for
+// its next decision and reports whether the tree needs rebuilding.
+func (t *Tree) followCalendarLocked(now time.Duration) bool {
+	wall := time.Now()
+	renewed := t.renewLocked(wall)
+	switched := t.alt.follow(wall)
+	if switched {
+		t.emitLocked(t.alt.event())
+	}
+	if !t.closed {
+		_, next := Day.Bounds(wall)
+		if change := t.alt.status.Until; !change.IsZero() && change.Before(next) {
+			next = change
+		}
+		t.calendarAlarm.set(now+min(next.Sub(wall), calendarCheck), now)
+	}
+	return renewed || switched
+}
