@@ -1,0 +1,175 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wgft/wgft/internal/lab"
+	"github.com/wgft/wgft/resource"
+)
+
+// UDP flows end only by falling silent, so the row shortens the wait for that.
+func fullPoolsConfig(b *bed) string {
+	return b.forwardRule("tcp", "tcp", b.door, "") + b.forwardRule("udp", "udp", b.door, `idle_timeout = "20s"`)
+}
+
+// fullPools fills both pools with flows that nobody reads. It yields the peak
+// in MiB and as a percentage of the memory limit, and the MiB above idle a
+// minute after the flows have ended.
+func fullPools(b *bed) ([]float64, error) {
+	limits := resource.Limits{}.WithDefaults()
+	// Thousands of stalled sockets at the kernel's full size would exhaust its TCP memory.
+	for _, host := range []*lab.Host{b.origin, b.destination} {
+		if err := errors.Join(host.Sysctl("net.ipv4.tcp_rmem", "4096 65536 131072"), host.Sysctl("net.ipv4.tcp_wmem", "4096 16384 131072")); err != nil {
+			return nil, err
+		}
+	}
+	if err := b.awaitPools(0, 0); err != nil {
+		return nil, err
+	}
+	idle, err := b.measured.Usage()
+	if err != nil {
+		return nil, err
+	}
+
+	flows, err := b.openFlows(b.door, limits.TCPTotal)
+	if err != nil {
+		return nil, err
+	}
+	if err := stall(flows); err != nil {
+		return nil, err
+	}
+	if err := b.floodUDPFlows(limits.UDPTotal); err != nil {
+		return nil, err
+	}
+	if err := b.awaitPools(limits.TCPTotal, limits.UDPTotal); err != nil {
+		return nil, err
+	}
+	full, err := b.measured.Usage()
+	if err != nil {
+		return nil, err
+	}
+	if b.profile != "" {
+		if err := b.saveProfile("heap?gc=1", ".full.heap.prof"); err != nil {
+			return nil, err
+		}
+	}
+
+	for _, f := range flows {
+		reset(f.client)
+		reset(f.server)
+	}
+	if err := b.awaitPools(0, 0); err != nil {
+		return nil, err
+	}
+	time.Sleep(time.Minute)
+	after, err := b.measured.Usage()
+	peak := float64(full.PeakRSS)
+	return []float64{peak / mib, 100 * peak / float64(limits.MemoryLimit()), float64(after.RSS-idle.RSS) / mib}, err
+}
+
+func (b *bed) awaitPools(tcp, udp int) error {
+	return b.wgft.Until(time.Minute, func() error {
+		status, err := b.wgft.Status()
+		if err == nil && (status.Pools["tcp"].InUse != tcp || status.Pools["udp"].InUse != udp) {
+			err = fmt.Errorf("the pools hold %+v, not %d TCP and %d UDP flows", status.Pools, tcp, udp)
+		}
+		return err
+	})
+}
+
+// stall writes to both ends of every flow until none takes more. A few flows
+// are read for a while first, so that they stop with large buffers.
+func stall(flows []flow) error {
+	var written atomic.Int64
+	var readers sync.WaitGroup
+	var misread atomic.Pointer[error]
+	for i, f := range flows {
+		for _, conn := range []*net.TCPConn{f.client, f.server} {
+			go func() {
+				for {
+					if _, err := conn.Write(block[:16*kib]); err != nil {
+						return
+					}
+					written.Add(1)
+				}
+			}()
+			if i < 16 {
+				readers.Go(func() {
+					err := conn.SetReadDeadline(time.Now().Add(2 * time.Second))
+					for buffer := make([]byte, blockSize); err == nil; {
+						_, err = conn.Read(buffer)
+					}
+					if !errors.Is(err, os.ErrDeadlineExceeded) {
+						misread.Store(&err)
+					}
+				})
+			}
+		}
+		if i == 15 {
+			readers.Wait()
+		}
+	}
+	if err := misread.Load(); err != nil {
+		return *err
+	}
+	for range 45 {
+		before := written.Load()
+		time.Sleep(2 * time.Second)
+		if written.Load() == before {
+			return nil
+		}
+	}
+	return errors.New("flows that nobody reads still take data after 90 s")
+}
+
+// floodUDPFlows opens flows, and sends datagrams that nobody reads both ways on each.
+func (b *bed) floodUDPFlows(count int) error {
+	server, err := b.destination.ListenUDP(b.target)
+	if err != nil {
+		return err
+	}
+	clients, outside := make([]*net.UDPConn, count), make([]netip.AddrPort, count)
+	for i := range clients {
+		if clients[i], err = b.origin.ListenUDP(netip.AddrPortFrom(netip.IPv4Unspecified(), 0)); err != nil {
+			return err
+		}
+		if err := setOption(clients[i], unix.SOL_SOCKET, unix.SO_RCVBUF, 4*kib); err != nil {
+			return err
+		}
+		if outside[i], err = greet(clients[i], server, b.door); err != nil {
+			return fmt.Errorf("UDP flow %d: %w", i+1, err)
+		}
+	}
+	for range 16 {
+		for i, client := range clients {
+			_, upErr := client.WriteToUDPAddrPort(block[:datagramSize], b.door)
+			_, downErr := server.WriteToUDPAddrPort(block[:datagramSize], outside[i])
+			if err := errors.Join(upErr, downErr); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// idleCost yields the percentage of a core, and the MiB, that a connected agent takes with no flows.
+func idleCost(b *bed) ([]float64, error) {
+	time.Sleep(b.length)
+	before, err := b.measured.Usage()
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	time.Sleep(5 * b.length)
+	after, err := b.measured.Usage()
+	return []float64{100 * (after.CPU - before.CPU).Seconds() / time.Since(start).Seconds(), float64(after.RSS) / mib}, err
+}
