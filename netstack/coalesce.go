@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 )
@@ -27,14 +28,15 @@ func coalesce(bufs [][]byte, offset int) (*stack.PacketBuffer, int) {
 	default:
 		return nil, 1
 	}
-	first, verified := asSegment(data)
+	first, isTCP := asSegment(data)
 	count, size := 1, len(data)
-	for last := first; verified && count < len(bufs); count++ {
+	var claimed uint16
+	for last := first; isTCP && count < len(bufs); count++ {
 		next, ok := asSegment(bufs[count][offset:])
 		if !ok || !last.continuedBy(next) || size+len(next.payload()) > maxCoalesced {
 			break
 		}
-		last, size = next, size+len(next.payload())
+		last, size, claimed = next, size+len(next.payload()), checksum.Combine(claimed, ^next.headerSum())
 	}
 
 	view := buffer.NewViewSize(size)
@@ -45,14 +47,18 @@ func coalesce(bufs [][]byte, offset int) (*stack.PacketBuffer, int) {
 			at += copy(joined[at:], next[offset+first.headers:])
 		}
 		plainPacket(joined).sealLength()
+		// WireGuard vouches only for the last hop. The joined checksum is built
+		// from what each packet claimed, so gVisor's one pass verifies them all.
+		whole, _ := asSegment(joined)
+		whole.tcp.SetChecksum(0)
+		whole.tcp.SetChecksum(^checksum.Combine(whole.headerSum(), checksum.Combine(claimed, ^first.headerSum())))
 	}
 	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithView(view)})
-	packet.NetworkProtocolNumber, packet.RXChecksumValidated = protocol, verified
+	packet.NetworkProtocolNumber = protocol
 	return packet, count
 }
 
-// A segment is a plain TCP packet whose checksum is right. WireGuard vouches
-// only for the last hop, so checksums are still verified.
+// A segment is a plain TCP packet.
 type segment struct {
 	ip      plainPacket
 	tcp     header.TCP
@@ -66,17 +72,25 @@ func asSegment(data []byte) (segment, bool) {
 	}
 	tcp := header.TCP(ip.transport())
 	length := int(tcp.DataOffset())
-	ok = length >= header.TCPMinimumSize && length <= len(tcp) && ip.transportSum(header.TCPProtocolNumber) == 0xffff
+	ok = length >= header.TCPMinimumSize && length <= len(tcp)
 	return segment{ip, tcp, ip.headerLength() + length}, ok
 }
 
 func (s segment) payload() []byte { return s.ip[s.headers:] }
 
+// headerSum sums all that the checksum covers but the payload. In an intact
+// segment it is the complement of the payload's sum.
+func (s segment) headerSum() uint16 {
+	summed := s.ip[s.ip.headerLength()-len(s.ip.addresses()) : s.headers]
+	return checksum.Checksum(summed, checksum.Combine(uint16(header.TCPProtocolNumber), uint16(len(s.tcp))))
+}
+
 // continuedBy reports whether next carries the bytes after s and says nothing
-// else new. PSH may differ, since gVisor delivers at once either way.
+// else new. PSH may differ, since gVisor delivers at once either way. Sums add up
+// only at even offsets.
 func (s segment) continuedBy(next segment) bool {
 	const ports, ackAndOffset, options = 4, 8, header.TCPMinimumSize
-	return len(s.payload()) > 0 && len(next.payload()) > 0 &&
+	return len(s.payload()) > 0 && len(s.payload())%2 == 0 && len(next.payload()) > 0 &&
 		s.tcp.Flags()&^header.TCPFlagPsh == header.TCPFlagAck &&
 		next.tcp.Flags()&^header.TCPFlagPsh == header.TCPFlagAck &&
 		next.tcp.SequenceNumber() == s.tcp.SequenceNumber()+uint32(len(s.payload())) &&
