@@ -49,15 +49,15 @@ func TestServesTheGoClient(t *testing.T) {
 			if g := must(t, &r, ParseGreeting); !g.Offers(MethodPassword) || g.Offers(1) {
 				t.Fatalf("greeting %v", g)
 			}
-			server.Write(AppendChoice(nil, MethodPassword))
+			_, _ = server.Write(AppendChoice(nil, MethodPassword))
 			if l := must(t, &r, ParseLogin); string(l.User) != auth.User || string(l.Password) != auth.Password {
 				t.Fatalf("login %q", l)
 			}
-			server.Write(AppendLoginResult(nil, true))
+			_, _ = server.Write(AppendLoginResult(nil, true))
 			if got := must(t, &r, ParseRequest); !reflect.DeepEqual(got, Request{Connect, want}) {
 				t.Fatalf("request %v, want %v", got, want)
 			}
-			server.Write(AppendReply(nil, Reply{Addr: want}))
+			_, _ = server.Write(AppendReply(nil, Reply{Addr: want}))
 			if err := <-dialled; err != nil {
 				t.Fatal(err)
 			}
