@@ -1,0 +1,74 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/wgft/wgft/internal/suggest"
+	"github.com/wgft/wgft/internal/textfile"
+	"github.com/wgft/wgft/tunnel"
+)
+
+func (s *State) checkTunnels() error {
+	type session struct{ own, peer tunnel.PublicKey }
+	sessions, ports := map[session]string{}, map[uint16]string{}
+	for _, name := range sortedNames(s.Tunnels) {
+		t, decl := s.Tunnels[name], s.declared("tunnel", name)
+		if name == Direct || name == Block {
+			return decl.errorf("", "%s is built in; choose another name", name)
+		}
+		wg := &t.WireGuard
+		if other, taken := ports[wg.ListenPort]; taken && wg.ListenPort != 0 {
+			return decl.errorf("config", "tunnel %s has ListenPort %d too; change or remove one", other, wg.ListenPort)
+		}
+		ports[wg.ListenPort] = name
+		own := wg.PrivateKey.Public()
+		for _, peer := range wg.Peers {
+			if other, taken := sessions[session{own, peer.PublicKey}]; taken {
+				s.warnf(decl, "config", "tunnel %s has the same private key and peer; if they reach one server, they will knock each other off", other)
+				break
+			}
+			sessions[session{own, peer.PublicKey}] = name
+		}
+		if len(t.DNS) > 0 {
+			wg.DNS, wg.HostDNS = nil, slices.Contains(t.DNS, Resolver{})
+			if wg.HostDNS && len(t.DNS) > 1 {
+				return decl.errorf("dns", `want either "host" or addresses, not both`)
+			}
+			if !wg.HostDNS {
+				for _, resolver := range t.DNS {
+					wg.DNS = append(wg.DNS, resolver.Addr)
+				}
+			}
+		}
+		wg.MTU = cmp.Or(wg.MTU, tunnel.DefaultMTU)
+		s.Tunnels[name] = t
+	}
+	return nil
+}
+
+func (s *State) checkOutbounds() error {
+	for _, name := range sortedNames(s.Outbounds) {
+		decl := s.declared("outbound", name)
+		if _, taken := s.Tunnels[name]; taken || name == Direct || name == Block {
+			return decl.errorf("", "a tunnel or a built-in outbound has this name; choose another")
+		}
+		if len(s.Outbounds[name].Source) == 0 {
+			return decl.errorf("source", `missing; name the host's addresses to leave from, as in source = ["203.0.113.7"]`)
+		}
+	}
+	return nil
+}
+
+func (s *State) checkVia(decl declaration, via string) error {
+	_, isTunnel := s.Tunnels[via]
+	_, isOutbound := s.Outbounds[via]
+	if isTunnel || isOutbound || via == Direct || via == Block {
+		return nil
+	}
+	hint := suggest.Hint(via, slices.Concat(sortedNames(s.Tunnels), sortedNames(s.Outbounds), []string{Direct, Block}))
+	if via == "" {
+		return decl.errorf("via", "missing; say which way flows leave: %s", hint)
+	}
+	return decl.errorf("via", "there is no tunnel or outbound %s; %s", textfile.Quote(via), hint)
+}

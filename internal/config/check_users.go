@@ -1,0 +1,134 @@
+package config
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/wgft/wgft/meter"
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/tunnel"
+)
+
+const maxPassword = 255 // what a SOCKS5 login can carry
+
+func checkAllowance(decl declaration, a Allowance) error {
+	switch {
+	case a.OverQuotaRate != 0 && a.Quota.Bytes == 0:
+		return decl.errorf("over_quota_rate", `there is no quota to go over; add one, as in quota = "500GB/month"`)
+	case a.MaxActive == 0 && (a.QueueLength != 0 || a.QueueTimeout != 0 || a.StallAfter != 0):
+		return decl.errorf("max_active", "missing; queue_length, queue_timeout and stall_after mean nothing without it")
+	}
+	return nil
+}
+
+// Ancestry returns a group and those above it, nearest first.
+func (s *State) Ancestry(group string) []string {
+	var chain []string
+	for ; group != "" && len(chain) <= meter.MaxDepth; group = s.Groups[group].Parent {
+		chain = append(chain, group)
+	}
+	return chain
+}
+
+func (s *State) checkGroups() error {
+	for _, name := range sortedNames(s.Groups) {
+		group, decl := s.Groups[name], s.declared("group", name)
+		if err := cmp.Or(refer(decl, "parent", "group", group.Parent, s.Groups), checkAllowance(decl, group.Allowance)); err != nil {
+			return err
+		}
+		chain := s.Ancestry(name)
+		if again := slices.Index(chain[1:], name); again >= 0 {
+			return decl.errorf("parent", "the groups form a circle, %s; remove one parent", strings.Join(chain[:again+2], " > "))
+		}
+		if len(chain) > meter.MaxDepth {
+			return decl.errorf("parent", "the groups above this one form a circle or nest deeper than the limit of %d", meter.MaxDepth)
+		}
+	}
+	return nil
+}
+
+func (s *State) checkUsers() error {
+	for _, name := range sortedNames(s.Users) {
+		user, decl := s.Users[name], s.declared("user", name)
+		if err := cmp.Or(refer(decl, "group", "group", user.Group, s.Groups), checkAllowance(decl, user.Allowance), readPassword(decl, &user)); err != nil {
+			return err
+		}
+		if user.Password != "" && strings.Contains(name, ":") {
+			return decl.errorf("", "a name with a colon cannot log in to an HTTP proxy; choose another")
+		}
+		s.Users[name] = user
+	}
+	s.imply(policy.DefaultUser)
+	return nil
+}
+
+// imply adds a user with no settings, unless one is declared.
+func (s *State) imply(user string) {
+	if _, ok := s.Users[user]; !ok {
+		s.Users[user] = User{}
+	}
+}
+
+func readPassword(decl declaration, user *User) error {
+	key := "password"
+	switch {
+	case user.Password != "" && user.PasswordEnv+user.PasswordFile != "", user.PasswordEnv != "" && user.PasswordFile != "":
+		return decl.errorf("", "want only one of password, password_env and password_file")
+	case user.PasswordEnv != "":
+		key, user.Password = "password_env", Secret(os.Getenv(user.PasswordEnv))
+		if user.Password == "" {
+			return decl.errorf(key, "that variable is empty or not set; set it in wgft's environment")
+		}
+	case user.PasswordFile != "":
+		key = "password_file"
+		if decl.doc.dir == "" && !filepath.IsAbs(user.PasswordFile) {
+			return decl.errorf(key, "want a full path, since the daemon reads the file")
+		}
+		name := decl.doc.resolve(user.PasswordFile)
+		text, err := readText(name)
+		if err != nil {
+			return decl.errorf(key, "cannot read %q: %w", name, err)
+		}
+		user.Password = Secret(strings.TrimRight(string(text), "\r\n"))
+		if user.Password == "" || strings.ContainsAny(string(user.Password), "\r\n") {
+			return decl.errorf(key, "want the password alone, on one line, in %q", name)
+		}
+	}
+	if len(user.Password) > maxPassword {
+		return decl.errorf(key, "want a password of at most %d bytes", maxPassword)
+	}
+	return nil
+}
+
+// bindPeers gives a user to each peer that can open a flow: the one who claims
+// its key, or else one named by it.
+func (s *State) bindPeers() error {
+	owners := map[tunnel.PublicKey]string{}
+	for _, name := range sortedNames(s.Users) {
+		for _, key := range s.Users[name].PublicKeys {
+			if other, taken := owners[key]; taken && other != name {
+				return s.declared("user", name).errorf("public_keys", "user %q has the key %s too; a peer belongs to one user", other, key)
+			}
+			owners[key] = name
+		}
+	}
+	listenedOn := map[string]bool{}
+	for _, rule := range s.Rules {
+		listenedOn[rule.On] = true
+	}
+	for _, name := range sortedNames(s.Tunnels) {
+		if !listenedOn[name] {
+			continue
+		}
+		for _, peer := range s.Tunnels[name].WireGuard.Peers {
+			key := peer.PublicKey.String()
+			user := cmp.Or(owners[peer.PublicKey], key)
+			s.imply(user)
+			s.Peers = append(s.Peers, policy.Peer{Tunnel: name, Key: key, User: user, Prefixes: peer.AllowedIPs})
+		}
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+// Package config turns what an operator declares into one desired state.
+//
+// Each source (a file with its command-line arguments, the store) gives a
+// Document. Merge checks the documents as a whole and returns a State, which
+// nobody changes afterwards. Nothing here touches the network.
+//
+// The structs in this file are the only list of settings. Their key tags name
+// the keys of the TOML file, of the JSON in the store and the admin API, and,
+// with dashes, the flags of "wgft user add" and its like.
+package config
+
+import (
+	"github.com/wgft/wgft/meter"
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/tunnel"
+)
+
+// Document is what one source declares, with no defaults filled in.
+type Document struct {
+	Limits    Limits              `key:"limits"`
+	Bandwidth Bandwidth           `key:"bandwidth"`
+	Tunnels   map[string]Tunnel   `key:"tunnel"`
+	Outbounds map[string]Outbound `key:"outbound"`
+	Groups    map[string]Group    `key:"group"`
+	Users     map[string]User     `key:"user"`
+	Rules     map[string]Rule     `key:"rule"`
+	Routes    []Route             `key:"route"`
+
+	origin   string           // the file's name, or another word for the source
+	dir      string           // what relative paths start from; "" allows none
+	places   map[string]place // by path.id
+	warnings []string
+}
+
+// Limits are the node's own bounds.
+type Limits struct {
+	TCPFlows int        `key:"tcp_flows"`
+	UDPFlows int        `key:"udp_flows"`
+	UserRate meter.Rate `key:"user_rate"`
+}
+
+// Rates limit one node of the bandwidth tree.
+type Rates struct {
+	Rate meter.Rate `key:"rate" help:"limit on both directions together, such as 10Mbit"`
+	Up   meter.Rate `key:"up" help:"limit towards destinations"`
+	Down meter.Rate `key:"down" help:"limit from destinations"`
+}
+
+// Allowance is what the root, a group and a user can all be given.
+type Allowance struct {
+	Rates
+	Quota         meter.Quota `key:"quota" help:"bytes for each day, week or month, such as 500GB/month"`
+	OverQuotaRate meter.Rate  `key:"over_quota_rate" help:"slow to this rate when the quota is spent, in place of stopping"`
+	MaxActive     int         `key:"max_active" help:"TCP flows that run at once; the next ones queue"`
+	QueueLength   int         `key:"queue_length" help:"flows that may wait (default 4 x max-active)"`
+	QueueTimeout  Duration    `key:"queue_timeout" help:"how long a flow may wait (default 30s)"`
+	StallAfter    Duration    `key:"stall_after" help:"silence after which a flow frees its run slot (default 30s)"`
+	ServeSlots    int         `key:"serve_slots" help:"bulk flows that transfer at once while the limit is saturated"`
+}
+
+// Bandwidth is the root of the bandwidth tree.
+type Bandwidth struct {
+	Allowance
+	Alt Alt `key:"alt"`
+}
+
+// Alt holds the root's other limits, and the weekly hours in which they apply.
+type Alt struct {
+	Rates
+	From *meter.TimeOfDay `key:"from"`
+	To   *meter.TimeOfDay `key:"to"`
+	Days []Weekday        `key:"days"`
+}
+
+// Share is what groups and users have in common.
+type Share struct {
+	Allowance
+	Priority    meter.Priority `key:"priority" help:"high, normal or low; inherited unless set"`
+	HonorParent *bool          `key:"honor_parent" help:"false skips the limits of the groups above and the root"`
+}
+
+// Group is a set of users, or of other groups, that share limits.
+type Group struct {
+	Parent string `key:"parent" help:"the group above this one"`
+	Share
+}
+
+// User is someone whom flows are billed to.
+type User struct {
+	Password     Secret             `key:"password" help:"proxy password; - reads it from stdin"`
+	PasswordEnv  string             `key:"password_env" help:"variable in the daemon's environment that holds the password"`
+	PasswordFile string             `key:"password_file" help:"full path of a file that holds the password"`
+	PublicKeys   []tunnel.PublicKey `key:"public_keys" help:"WireGuard peers that are this user"`
+	Group        string             `key:"group" help:"the user's group"`
+	Share
+	Expires    Instant `key:"expires" help:"when access ends, such as 2030-01-31 or 2030-01-31T18:00:00+01:00"`
+	MaxFlows   int     `key:"max_flows" help:"flows held at once, TCP and UDP apart"`
+	MaxSources int     `key:"max_sources" help:"client addresses in use at once"`
+}
+
+// Tunnel is a WireGuard interface.
+type Tunnel struct {
+	Config string     `key:"config"`
+	DNS    []Resolver `key:"dns"`
+
+	// WireGuard is what the file named by Config holds, with DNS applied.
+	WireGuard tunnel.Config
+}
+
+// Outbound is a way out that is not a tunnel.
+type Outbound struct {
+	Source []Address `key:"source"`
+}
+
+// Rule is a named set of listeners.
+type Rule struct {
+	Type              RuleType `key:"type" help:"proxy or forward"`
+	Proto             Proto    `key:"proto" help:"tcp (the default) or udp, for a forward"`
+	Listen            Listen   `key:"listen" help:"ADDRESS:PORT, or ADDRESS:FIRST-LAST for a forward"`
+	On                string   `key:"on" help:"listen inside this tunnel, not on the host"`
+	To                Target   `key:"to" help:"HOST:PORT that a forward leads to"`
+	Via               string   `key:"via" help:"a tunnel, an outbound, direct or block"`
+	User              string   `key:"user" help:"who pays for flows that have no login"`
+	Auth              *bool    `key:"auth" help:"ask a proxy's clients to log in (default true off loopback)"`
+	IdleTimeout       Duration `key:"idle_timeout" help:"silence that ends a UDP flow (default 2m)"`
+	AllowFrom         []CIDR   `key:"allow_from" help:"admit only these sources"`
+	DenyFrom          []CIDR   `key:"deny_from" help:"refuse these sources"`
+	FlowsPerSource    int      `key:"flows_per_source" help:"flows that one source may hold"`
+	NewFlowsPerSecond float64  `key:"new_flows_per_second" help:"how fast one source may open flows"`
+}
+
+// Route says where the flows that it matches may go.
+type Route struct {
+	Name   string           `key:"name"`
+	Users  []string         `key:"users" help:"match only these users"`
+	Groups []string         `key:"groups" help:"match only members of these groups"`
+	Rules  []string         `key:"rules" help:"match only flows of these rules"`
+	Proto  Proto            `key:"proto" help:"match only tcp or udp"`
+	To     []policy.Pattern `key:"to" help:"destinations, such as *.example.org:443, 10.0.0.0/8 or *:22 (default all)"`
+	Via    string           `key:"via" help:"a tunnel, an outbound, direct or block"`
+	Report bool             `key:"report" help:"only log what the route would do"`
+}
+
+func newDocument(origin, dir string) *Document {
+	return &Document{
+		Tunnels: map[string]Tunnel{}, Outbounds: map[string]Outbound{},
+		Groups: map[string]Group{}, Users: map[string]User{}, Rules: map[string]Rule{},
+		origin: origin, dir: dir, places: map[string]place{},
+	}
+}

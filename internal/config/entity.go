@@ -1,0 +1,133 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+)
+
+// Kind is a kind of entity that can be changed while the daemon runs.
+type Kind string
+
+// The kinds, named as their tables are in the file.
+const (
+	KindGroup Kind = "group"
+	KindUser  Kind = "user"
+	KindRule  Kind = "rule"
+	KindRoute Kind = "route"
+)
+
+// Kinds lists every Kind.
+var Kinds = []Kind{KindUser, KindGroup, KindRoute, KindRule}
+
+// entities returns the map or the slice that holds a kind.
+func (d *Document) entities(kind Kind) (reflect.Value, bool) {
+	for _, f := range keyedFields(reflect.TypeFor[Document]()) {
+		if f.Tag.Get("key") == string(kind) && slices.Contains(Kinds, kind) {
+			return reflect.ValueOf(d).Elem().FieldByIndex(f.Index), true
+		}
+	}
+	return reflect.Value{}, false
+}
+
+// Key describes one setting of a Kind, for building flags.
+type Key struct {
+	Name, Help     string
+	IsList, IsBool bool
+}
+
+// Keys returns the kind's settings, in the order of the manual.
+func (k Kind) Keys() []Key {
+	holder, _ := new(Document).entities(k)
+	var keys []Key
+	for _, f := range keyedFields(holder.Type().Elem()) {
+		if help := f.Tag.Get("help"); help != "" {
+			isBool := f.Type == reflect.TypeFor[bool]() || f.Type == reflect.TypeFor[*bool]()
+			keys = append(keys, Key{f.Tag.Get("key"), help, f.Type.Kind() == reflect.Slice, isBool})
+		}
+	}
+	return keys
+}
+
+// Entity is one user, group, route or rule outside the file: in the store, or
+// on its way through the admin API.
+type Entity struct {
+	Kind     Kind     `json:"kind"`
+	Name     string   `json:"name"`
+	Settings Settings `json:"settings"`
+}
+
+// Patched returns e with the given keys replaced. A null, an empty text or an
+// empty list removes its key.
+func (e Entity) Patched(changes Settings) Entity {
+	settings := Settings{}
+	maps.Copy(settings, e.Settings)
+	maps.Copy(settings, changes)
+	maps.DeleteFunc(settings, func(_ string, value any) bool {
+		list, isList := value.([]any)
+		return value == nil || isList && len(list) == 0 || !isList && value == ""
+	})
+	e.Settings = settings
+	return e
+}
+
+// FromEntities returns the Document that declares the entities. Routes keep
+// their order. The origin is the word for this source in messages.
+func FromEntities(origin string, entities []Entity) (*Document, error) {
+	d := newDocument(origin, "")
+	for _, e := range entities {
+		holder, ok := d.entities(e.Kind)
+		if !ok {
+			return nil, d.errorf(path{string(e.Kind)}, "unknown kind; want user, group, route or rule")
+		}
+		at := path{string(e.Kind), e.Name}
+		value := reflect.New(holder.Type().Elem()).Elem()
+		if err := d.decode(at, toNode(map[string]any(e.Settings)), value); err != nil {
+			return nil, err
+		}
+		if route, ok := value.Interface().(Route); ok {
+			route.Name = e.Name
+			d.Routes = append(d.Routes, route)
+		} else {
+			holder.SetMapIndex(reflect.ValueOf(e.Name), value)
+		}
+	}
+	return d, nil
+}
+
+func toNode(value any) *node {
+	switch value := value.(type) {
+	case map[string]any:
+		table := newTable(0)
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			table.put(key, toNode(value[key]))
+		}
+		return table
+	case []any:
+		list := &node{kind: listNode}
+		for _, item := range value {
+			list.items = append(list.items, toNode(item))
+		}
+		return list
+	case float64:
+		return &node{text: strconv.FormatFloat(value, 'f', -1, 64)}
+	case nil:
+		return &node{}
+	}
+	return &node{text: fmt.Sprint(value)}
+}
+
+// ParseEntity reads the settings that Entity.Body wrote.
+func ParseEntity(kind Kind, name string, body []byte) (Entity, error) {
+	e := Entity{Kind: kind, Name: name}
+	if err := json.Unmarshal(body, &e.Settings); err != nil {
+		return e, fmt.Errorf("%s: settings are not a JSON object", path{string(kind), name})
+	}
+	return e, nil
+}
+
+// Body returns the settings as JSON, secrets included.
+func (e Entity) Body() ([]byte, error) { return json.Marshal(e.Settings) }

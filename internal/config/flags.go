@@ -1,0 +1,86 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+func (d *Document) addFlags(a Arguments) error {
+	via := ""
+	for name, t := range d.Tunnels {
+		if len(a.DNS) > 0 {
+			if err := d.override("--dns", path{"tunnel", name, "dns"}, &t.DNS, a.DNS...); err != nil {
+				return err
+			}
+		}
+		d.Tunnels[name], via = t, name
+	}
+	proxy := a.Proxy
+	switch {
+	case proxy == "off":
+		proxy = ""
+	case proxy == "" && !a.IsTOML():
+		proxy = DefaultProxy
+	}
+	if len(d.Tunnels) != 1 && (proxy != "" || len(a.Local)+len(a.Remote) > 0) {
+		return &Error{Origin: a.File, Err: fmt.Errorf("--proxy, -L and -R need exactly one tunnel, and this file has %d; declare a [rule.NAME] in their place", len(d.Tunnels))}
+	}
+	if proxy != "" {
+		if err := d.addProxy(proxy, via, a.NoAuth); err != nil {
+			return err
+		}
+	}
+	for _, spec := range a.Local {
+		if err := d.addForward("L", spec, Rule{Via: via}); err != nil {
+			return err
+		}
+	}
+	for _, spec := range a.Remote {
+		if err := d.addForward("R", spec, Rule{On: via, Via: Direct}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Document) addProxy(listen, via string, noAuth bool) error {
+	rule, at := Rule{Type: Proxy, Via: via}, path{"rule", "proxy"}
+	if _, taken := d.Rules["proxy"]; taken {
+		return d.errorf(at, "--proxy adds a rule of this name too; drop the flag or rename the rule")
+	}
+	if noAuth {
+		rule.Auth = new(false)
+	}
+	err := d.override("--proxy", at, &rule.Listen, listen)
+	d.Rules["proxy"] = rule
+	return err
+}
+
+// forwardForm is ssh's [ADDRESS:]PORT:HOST:PORT, after an optional transport.
+var forwardForm = regexp.MustCompile(`^(?:((?i)tcp|udp)/)?((?:(?:\[[^\]]*\]|[^:\[\]]*):)?[\d-]+):((?:\[[^\]]*\]|[^:\[\]]+):\d+)$`)
+
+func (d *Document) addForward(flag, spec string, rule Rule) error {
+	origin := fmt.Sprintf("-%s %q", flag, spec)
+	m := forwardForm.FindStringSubmatch(spec)
+	if m == nil {
+		return &Error{Origin: origin, Err: errors.New("want [udp/][ADDRESS:]PORT:HOST:PORT, such as 5432:db.internal:5432")}
+	}
+	rule.Type, rule.Proto = Forward, Proto(strings.ToLower(m[1]))
+	prefix := flag + "-"
+	if rule.Proto == UDP {
+		prefix += "udp-"
+	}
+	name := prefix + m[2][strings.LastIndex(m[2], ":")+1:]
+	if _, taken := d.Rules[name]; taken {
+		name = fmt.Sprintf("%s-%d", name, len(d.Rules))
+	}
+	at := path{"rule", name}
+	if err := d.override(origin, at, &rule.Listen, m[2]); err != nil {
+		return err
+	}
+	err := d.override(origin, at, &rule.To, m[3])
+	d.Rules[name] = rule
+	return err
+}

@@ -1,0 +1,180 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/wgft/wgft/internal/suggest"
+	"github.com/wgft/wgft/internal/textfile"
+	"github.com/wgft/wgft/meter"
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/resource"
+)
+
+// State is the whole of what the daemon should be doing: checked, with
+// defaults filled in and passwords read. It must not be changed.
+type State struct {
+	Document
+	// Tree holds the limits of the root, the groups and the users.
+	Tree meter.Config
+	// Peers binds to users the peers of the tunnels that rules listen on.
+	Peers []policy.Peer
+	// Warnings are sentences about what is allowed but probably unwanted.
+	Warnings []string
+
+	sources     map[ref]*Document
+	routeOrigin []declaration // in the order of Routes
+}
+
+// A ref names an entity by its table and its name.
+type ref struct{ table, name string }
+
+// A declaration is an entity's position in the document that declares it.
+type declaration struct {
+	doc *Document
+	at  path
+}
+
+func (d declaration) errorf(key, format string, args ...any) error {
+	if key == "" {
+		return d.doc.errorf(d.at, format, args...)
+	}
+	return d.doc.errorf(d.at.with(key), format, args...)
+}
+
+func (s *State) declared(table, name string) declaration {
+	return declaration{s.sources[ref{table, name}], path{table, name}}
+}
+
+// Merge checks the documents as a whole and returns the state they describe.
+// The first gives the node's own settings; the others add entities, and their
+// routes come after its routes. Every error is an *Error.
+func Merge(first *Document, others ...*Document) (*State, error) {
+	s := &State{Document: *newDocument(first.origin, ""), sources: map[ref]*Document{}}
+	s.Limits, s.Bandwidth = first.Limits, first.Bandwidth
+	if err := s.checkNode(first); err != nil {
+		return nil, err
+	}
+	for _, d := range append([]*Document{first}, others...) {
+		s.Warnings = append(s.Warnings, d.warnings...)
+		if err := cmp.Or(
+			gather(s, d, "tunnel", s.Tunnels, d.Tunnels),
+			gather(s, d, "outbound", s.Outbounds, d.Outbounds),
+			gather(s, d, "group", s.Groups, d.Groups),
+			gather(s, d, "user", s.Users, d.Users),
+			gather(s, d, "rule", s.Rules, d.Rules),
+			s.gatherRoutes(d),
+		); err != nil {
+			return nil, err
+		}
+	}
+	for _, check := range []func() error{s.checkTunnels, s.checkOutbounds, s.checkGroups, s.checkUsers, s.bindPeers, s.checkRules, s.checkRoutes} {
+		if err := check(); err != nil {
+			return nil, err
+		}
+	}
+	s.Tree = s.bandwidthTree()
+	if err := s.Tree.Validate(); err != nil {
+		return nil, &Error{Origin: first.origin, Err: err}
+	}
+	return s, nil
+}
+
+func gather[T any](s *State, d *Document, table string, into, from map[string]T) error {
+	for _, name := range sortedNames(from) {
+		if err := s.claim(declaration{d, path{table, name}}, ref{table, name}); err != nil {
+			return err
+		}
+		into[name] = from[name]
+	}
+	return nil
+}
+
+func (s *State) gatherRoutes(d *Document) error {
+	for i, route := range d.Routes {
+		decl := declaration{d, path{"route", strconv.Itoa(i + 1)}}
+		if _, inFile := d.places[decl.at.id()]; !inFile {
+			decl.at = path{"route", route.Name}
+		}
+		if route.Name != "" {
+			if err := s.claim(decl, ref{"route", route.Name}); err != nil {
+				return err
+			}
+		}
+		s.Routes, s.routeOrigin = append(s.Routes, route), append(s.routeOrigin, decl)
+	}
+	return nil
+}
+
+func (s *State) claim(decl declaration, r ref) error {
+	if err := CheckName(r.name); err != nil {
+		return decl.errorf("", "%w", err)
+	}
+	switch other := s.sources[r]; other {
+	case nil:
+		s.sources[r] = decl.doc
+		return nil
+	case decl.doc:
+		return decl.errorf("", "another %s is named %q; give each its own name", r.table, r.name)
+	default:
+		return other.errorf(path{r.table, r.name}, "the %s has a %s of this name too; rename this one, or leave it out until \"wgft %[2]s rm\" has removed the other",
+			decl.doc.origin, r.table)
+	}
+}
+
+// CheckName says why a name cannot be an entity's.
+func CheckName(name string) error {
+	const most = 128
+	if strings.Trim(name, ".") == "" || len(name) > most || name != strings.TrimSpace(name) ||
+		!utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return fmt.Errorf("want a name of 1 to %d bytes of printable text, with no space at either end", most)
+	}
+	return nil
+}
+
+func sortedNames[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) }
+
+// refer checks that a key which names an entity, if it is set, names one that exists.
+func refer[T any](decl declaration, key, table, name string, among map[string]T) error {
+	if _, ok := among[name]; ok || name == "" {
+		return nil
+	}
+	return decl.errorf(key, "there is no %s %s; %s", table, textfile.Quote(name), suggest.Hint(name, sortedNames(among)))
+}
+
+func (s *State) warnf(decl declaration, key, format string, args ...any) {
+	s.Warnings = append(s.Warnings, decl.errorf(key, format, args...).Error())
+}
+
+// FlowLimits returns the budgets of the Resource Guard.
+func (s *State) FlowLimits() resource.Limits {
+	return resource.Limits{TCPTotal: s.Limits.TCPFlows, UDPTotal: s.Limits.UDPFlows}
+}
+
+func (s *State) checkNode(d *Document) error {
+	for i, n := range []int{s.Limits.TCPFlows, s.Limits.UDPFlows} {
+		at := path{"limits", []string{"tcp_flows", "udp_flows"}[i]}
+		if _, set := d.places[at.id()]; set && (n < resource.TotalMin || n > resource.TotalMax) {
+			return d.errorf(at, "want %d to %d flows; got %d", resource.TotalMin, resource.TotalMax, n)
+		}
+	}
+	limits := s.FlowLimits().WithDefaults()
+	s.Limits.TCPFlows, s.Limits.UDPFlows = limits.TCPTotal, limits.UDPTotal
+
+	alt, decl := s.Bandwidth.Alt, declaration{d, path{"bandwidth", "alt"}}
+	switch {
+	case alt.From == nil && (alt.To != nil || alt.Days != nil):
+		return decl.errorf("from", `missing; a schedule needs from and to, as in from = "22:00"`)
+	case alt.From != nil && alt.To == nil:
+		return decl.errorf("to", `missing; a schedule needs from and to, as in to = "06:00"`)
+	case alt.Days != nil && len(alt.Days) == 0:
+		return decl.errorf("days", "the list is empty; name some days, or leave the key out for every day")
+	}
+	return checkAllowance(declaration{d, path{"bandwidth"}}, s.Bandwidth.Allowance)
+}

@@ -1,0 +1,112 @@
+// Package statedir looks after the folder of one running wgft: where it is by
+// default, who may read it, that only one daemon uses it, and how commands find it.
+package statedir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	lockName   = "lock"
+	socketName = "admin.sock"
+)
+
+// ErrInUse means that another daemon holds the directory.
+var ErrInUse = errors.New("another wgft is running there; stop it, or give this one its own --state-dir")
+
+// Default returns the directory of the named instance, under the user's own.
+func Default(instance string) (string, error) {
+	base, err := userBase()
+	return filepath.Join(base, instance), err
+}
+
+func userBase() (string, error) {
+	base, err := os.Getenv("XDG_STATE_HOME"), error(nil)
+	switch {
+	case filepath.IsAbs(base):
+	case runtime.GOOS == "darwin" || runtime.GOOS == "windows":
+		base, err = os.UserConfigDir()
+	default:
+		base, err = os.UserHomeDir()
+		base = filepath.Join(base, ".local", "state")
+	}
+	return filepath.Join(base, "wgft"), err
+}
+
+// Dir is a state directory that this process holds.
+type Dir struct {
+	Path string
+	// Exposed is set if other users can enter the directory and Open left it
+	// so, because it holds files that are not wgft's.
+	Exposed bool
+
+	lock *flock.Flock
+}
+
+// Open makes the directory if need be, closes it to other users and locks it.
+func Open(path string) (*Dir, error) {
+	d := &Dir{Path: path, lock: flock.New(filepath.Join(path, lockName))}
+	if err := d.open(); err != nil {
+		return nil, fmt.Errorf("state directory %s: %w", path, err)
+	}
+	return d, nil
+}
+
+func (d *Dir) open() error {
+	if err := os.MkdirAll(d.Path, 0o700); err != nil {
+		return err
+	}
+	if err := d.makePrivate(); err != nil {
+		return err
+	}
+	locked, err := d.lock.TryLock()
+	if err == nil && !locked {
+		return ErrInUse
+	}
+	return err
+}
+
+// makePrivate leaves alone a directory that others use, such as /tmp.
+func (d *Dir) makePrivate() error {
+	info, err := os.Stat(d.Path)
+	if err != nil || info.Mode().Perm()&0o077 == 0 || runtime.GOOS == "windows" {
+		return err
+	}
+	entries, err := os.ReadDir(d.Path)
+	if err != nil {
+		return err
+	}
+	d.Exposed = info.Mode()&fs.ModeSticky != 0
+	for _, entry := range entries {
+		d.Exposed = d.Exposed || !isOurs(entry.Name())
+	}
+	if !d.Exposed && info.Mode().Perm()&0o200 != 0 {
+		d.Exposed = os.Chmod(d.Path, 0o700) != nil // a mounted volume may belong to root
+	}
+	return nil
+}
+
+func isOurs(name string) bool {
+	for _, pattern := range []string{lockName, socketName, "wgft.db*", "refusals*.log"} {
+		if ok, _ := filepath.Match(pattern, name); ok {
+			return true
+		}
+	}
+	return false
+}
+
+// Store returns the path of the SQLite store.
+func (d *Dir) Store() string { return filepath.Join(d.Path, "wgft.db") }
+
+// RefusalLog returns the path of the refusal log.
+func (d *Dir) RefusalLog() string { return filepath.Join(d.Path, "refusals.log") }
+
+// Close lets another daemon use the directory.
+func (d *Dir) Close() error { return d.lock.Close() }
