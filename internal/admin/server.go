@@ -1,0 +1,175 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/pprof"
+	"strconv"
+	"time"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/refusallog"
+)
+
+const (
+	prefix  = "/api/v1/"
+	maxBody = 4 << 20
+)
+
+// Daemon is what the API drives. An *Error that it returns keeps its status,
+// a *config.Error becomes 400, and any other error 500.
+type Daemon interface {
+	Status() Status
+	Flows() []Flow
+	StartFlow(id uint64) error
+	MoveFlow(id uint64, position int) error
+	KillFlow(id uint64) error
+	Refusals() *refusallog.Log
+	Reload(ctx context.Context) (Applied, error)
+	List(kind config.Kind) []config.Listed
+	Change(ctx context.Context, change Change) (Applied, error)
+	SetAltSpeed(on bool) (AltSpeed, error)
+	Usage(ctx context.Context, query UsageQuery) ([]Usage, error)
+}
+
+type flowMove struct {
+	Position int `json:"position"`
+}
+
+// Handler serves the API. It checks no credentials: its listener must.
+func Handler(d Daemon) http.Handler {
+	mux := http.NewServeMux()
+	route := func(method, path string, answer func(*http.Request) (any, error)) {
+		mux.HandleFunc(method+" "+prefix+path, func(w http.ResponseWriter, r *http.Request) {
+			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+			result, err := answer(r)
+			reply(w, result, err)
+		})
+	}
+	route("GET", "status", func(*http.Request) (any, error) { return d.Status(), nil })
+	route("POST", "reload", func(r *http.Request) (any, error) { return d.Reload(r.Context()) })
+	route("GET", "flows", func(*http.Request) (any, error) { return d.Flows(), nil })
+	route("POST", "flows/{id}/start", onFlow(func(_ *http.Request, id uint64) error { return d.StartFlow(id) }))
+	route("POST", "flows/{id}/kill", onFlow(func(_ *http.Request, id uint64) error { return d.KillFlow(id) }))
+	route("POST", "flows/{id}/move", onFlow(func(r *http.Request, id uint64) error {
+		var move flowMove
+		if err := readBody(r, &move); err != nil {
+			return err
+		}
+		if move.Position < 1 {
+			return Errorf(http.StatusBadRequest, "want a position from 1, the front of the queue")
+		}
+		return d.MoveFlow(id, move.Position)
+	}))
+	route("PUT", "alt-speed", func(r *http.Request) (any, error) {
+		var alt AltSpeed
+		if err := readBody(r, &alt); err != nil {
+			return nil, err
+		}
+		return d.SetAltSpeed(alt.On)
+	})
+	route("GET", "usage", func(r *http.Request) (any, error) {
+		query, err := parseUsageQuery(r.URL.Query(), time.Now())
+		if err != nil {
+			return nil, err
+		}
+		return d.Usage(r.Context(), query)
+	})
+	for _, kind := range config.Kinds {
+		route("GET", collection(kind), func(*http.Request) (any, error) { return d.List(kind), nil })
+		for verb, method := range verbMethods {
+			route(method, collection(kind)+"/{name}", onEntity(d, kind, verb))
+		}
+	}
+	mux.HandleFunc("GET "+prefix+"refusals", func(w http.ResponseWriter, r *http.Request) { serveRefusals(w, r, d.Refusals()) })
+	return mux
+}
+
+var verbMethods = map[Verb]string{Add: "POST", Set: "PATCH", Remove: "DELETE"}
+
+func collection(kind config.Kind) string { return string(kind) + "s" }
+
+func onEntity(d Daemon, kind config.Kind, verb Verb) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		var change Change
+		if verb != Remove {
+			if err := readBody(r, &change); err != nil {
+				return nil, err
+			}
+		}
+		change.Verb, change.Kind, change.Name = verb, kind, r.PathValue("name")
+		return d.Change(r.Context(), change)
+	}
+}
+
+func onFlow(act func(*http.Request, uint64) error) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		id, err := strconv.ParseUint(r.PathValue("id"), 10, 64)
+		if err != nil {
+			return nil, Errorf(http.StatusBadRequest, `want a flow's number, as "wgft flows" shows it`)
+		}
+		return struct{}{}, act(r, id)
+	}
+}
+
+func readBody(r *http.Request, into any) error {
+	decoder := json.NewDecoder(r.Body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return Errorf(http.StatusBadRequest, "want a JSON object of at most %d MiB: %v", maxBody>>20, err)
+	}
+	return nil
+}
+
+func reply(w http.ResponseWriter, result any, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	if err != nil {
+		refused := &Error{http.StatusInternalServerError, err.Error()}
+		if known, ok := errors.AsType[*Error](err); ok {
+			refused.Status = known.Status
+		} else if _, ok := errors.AsType[*config.Error](err); ok {
+			refused.Status = http.StatusBadRequest
+		}
+		w.WriteHeader(refused.Status)
+		result = refused
+	}
+	_ = json.NewEncoder(w).Encode(result) // a client that left needs no answer
+}
+
+// serveRefusals writes the recent records, one to a line, and with ?follow=true those that come after.
+func serveRefusals(w http.ResponseWriter, r *http.Request, log *refusallog.Log) {
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	follow, _ := strconv.ParseBool(r.URL.Query().Get("follow"))
+	encoder := json.NewEncoder(w)
+	for cursor := uint64(0); ; {
+		var records []refusallog.Record
+		var more <-chan struct{}
+		records, cursor, more = log.Since(cursor)
+		for _, record := range records {
+			if encoder.Encode(record) != nil {
+				return
+			}
+		}
+		if !follow || more == nil || http.NewResponseController(w).Flush() != nil {
+			return
+		}
+		select {
+		case <-more:
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+// WithProfiles adds Go's profiles, under /debug/pprof/, to a handler.
+func WithProfiles(api http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/", api)
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
+}

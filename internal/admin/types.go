@@ -1,0 +1,199 @@
+// Package admin is the daemon's HTTP API under /api/v1/, and its client.
+//
+// The types in this file are the API's JSON, and what the commands print with
+// --json. Sizes are in bytes and rates in bytes a second.
+package admin
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/wgft/wgft/internal/config"
+)
+
+// Status is the daemon at one moment.
+type Status struct {
+	Version   string            `json:"version"`
+	PID       int               `json:"pid"`
+	Started   time.Time         `json:"started"`
+	Pools     map[string]Pool   `json:"pools"`
+	Rules     map[string]Rule   `json:"rules"`
+	Tunnels   map[string]Tunnel `json:"tunnels"`
+	Bandwidth Node              `json:"bandwidth"`
+	AltSpeed  AltSpeed          `json:"alt_speed"`
+	Groups    map[string]Node   `json:"groups"`
+	Users     map[string]Node   `json:"users"`
+	// StoreError says why usage is waiting in memory, while it is.
+	StoreError string `json:"store_error,omitempty"`
+}
+
+// The states that Unready waits for.
+const (
+	RuleAccepting = "accepting"
+	TunnelUp      = "up"
+)
+
+// Unready describes each tunnel that is not up and each rule that does not accept.
+func (s *Status) Unready() []string {
+	var reasons []string
+	note := func(what, name, state, cause string) {
+		if cause != "" {
+			cause = " (" + cause + ")"
+		}
+		reasons = append(reasons, fmt.Sprintf("%s %s is %s%s", what, name, state, cause))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Tunnels)) {
+		if t := s.Tunnels[name]; t.State != TunnelUp {
+			note("tunnel", name, t.State, t.Error)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Rules)) {
+		if r := s.Rules[name]; r.State != RuleAccepting {
+			note("rule", name, r.State, r.Error)
+		}
+	}
+	return reasons
+}
+
+// Pool is the flow budget of one protocol.
+type Pool struct {
+	InUse   int `json:"in_use"`
+	Total   int `json:"total"`
+	RuleCap int `json:"rule_cap"`
+	Reserve int `json:"reserve"`
+}
+
+// Rule is the state of a rule's listeners.
+type Rule struct {
+	State string `json:"state"`
+	Error string `json:"error,omitempty"`
+	Type  string `json:"type"`
+	// Listen has the port that the system chose, if the rule asked for port 0.
+	Listen   string            `json:"listen"`
+	On       string            `json:"on,omitempty"`
+	Via      string            `json:"via"`
+	Flows    int               `json:"flows"`
+	Refusals map[string]uint64 `json:"refusals"`
+}
+
+// Tunnel is the health of a tunnel.
+type Tunnel struct {
+	State      string `json:"state"`
+	Error      string `json:"error,omitempty"`
+	PublicKey  string `json:"public_key"`
+	ListenPort uint16 `json:"listen_port"`
+	Peers      []Peer `json:"peers"`
+}
+
+// Peer is one WireGuard session. Its counts are of encrypted bytes.
+type Peer struct {
+	PublicKey     string    `json:"public_key"`
+	Endpoint      string    `json:"endpoint,omitempty"`
+	LastHandshake time.Time `json:"last_handshake,omitzero"`
+	Sent          uint64    `json:"sent"`
+	Received      uint64    `json:"received"`
+}
+
+// Node is the root of the bandwidth tree, a group or a user. Up and Down are
+// payload since the daemon started.
+type Node struct {
+	Up        uint64 `json:"up"`
+	Down      uint64 `json:"down"`
+	RawUp     uint64 `json:"raw_up"`
+	RawDown   uint64 `json:"raw_down"`
+	UpSpeed   uint64 `json:"up_speed"`
+	DownSpeed uint64 `json:"down_speed"`
+	// The limits in force on this node itself.
+	RateLimit uint64 `json:"rate_limit,omitempty"`
+	UpLimit   uint64 `json:"up_limit,omitempty"`
+	DownLimit uint64 `json:"down_limit,omitempty"`
+	Quota     *Quota `json:"quota,omitempty"`
+	Running   int    `json:"running,omitempty"`
+	Queued    int    `json:"queued,omitempty"`
+}
+
+// Quota is how much of an allowance is spent.
+type Quota struct {
+	Used   uint64    `json:"used"`
+	Limit  uint64    `json:"limit"`
+	Renews time.Time `json:"renews"`
+}
+
+// AltSpeed says whether the root's other limits apply, and who last switched.
+type AltSpeed struct {
+	On bool   `json:"on"`
+	By string `json:"by,omitempty"`
+}
+
+// Flow is one TCP stream or UDP association.
+type Flow struct {
+	ID      uint64    `json:"id"`
+	Rule    string    `json:"rule"`
+	User    string    `json:"user"`
+	Proto   string    `json:"proto"`
+	Src     string    `json:"src"`
+	Dst     string    `json:"dst"`
+	Via     string    `json:"via"`
+	State   string    `json:"state"`
+	Started time.Time `json:"started"`
+	Up      uint64    `json:"up"`
+	Down    uint64    `json:"down"`
+	// Position is a queued flow's place in line, from 1.
+	Position int `json:"position,omitempty"`
+}
+
+// Applied is the result of a change that was committed.
+type Applied struct {
+	// Pending holds the error of each rule that could not bind, and will be tried again.
+	Pending  map[string]string `json:"pending,omitempty"`
+	Warnings []string          `json:"warnings,omitempty"`
+}
+
+// Change adds, alters or removes one stored entity.
+type Change struct {
+	Verb Verb `json:"-"`
+	config.Entity
+	// Before names the stored route in front of which a route goes.
+	Before string `json:"before,omitempty"`
+}
+
+// Verb is what a Change does.
+type Verb string
+
+// The verbs, as the commands spell them.
+const (
+	Add    Verb = "add"
+	Set    Verb = "set"
+	Remove Verb = "rm"
+)
+
+// UsageQuery selects and groups the ledger's rows.
+type UsageQuery struct {
+	From, To time.Time // From is included and To is not
+	ByGroup  bool      // in place of by user
+	Per      string    // "hour", "day" or "month"; "" for one total
+}
+
+// Usage is the payload of a user or a group in a span of time.
+type Usage struct {
+	Period string `json:"period,omitempty"`
+	User   string `json:"user,omitempty"`
+	Group  string `json:"group,omitempty"`
+	Up     uint64 `json:"up"`
+	Down   uint64 `json:"down"`
+}
+
+// Error is a call that the daemon refused.
+type Error struct {
+	Status  int    `json:"-"` // the HTTP status
+	Message string `json:"error"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an Error with the given HTTP status.
+func Errorf(status int, format string, args ...any) error {
+	return &Error{status, fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+)
+
+// parseUsageQuery reads by, per, and either period or from and to. All days are UTC's.
+func parseUsageQuery(values url.Values, now time.Time) (UsageQuery, error) {
+	by, period := values.Get("by"), values.Get("period")
+	query := UsageQuery{ByGroup: by == "group", Per: values.Get("per")}
+	from, to := values.Get("from"), values.Get("to")
+	switch {
+	case !slices.Contains([]string{"", "user", "group"}, by):
+		return query, Errorf(http.StatusBadRequest, "by: want user or group; got %q", by)
+	case !slices.Contains([]string{"", "hour", "day", "month"}, query.Per):
+		return query, Errorf(http.StatusBadRequest, "per: want hour, day or month; got %q", query.Per)
+	case period != "" && from+to != "":
+		return query, Errorf(http.StatusBadRequest, "want either period, or from and to")
+	case period != "":
+		from, to = period, period
+	case from+to == "":
+		from, to = "month", "month"
+	}
+	var err error
+	if query.From, _, err = span(from, now); err != nil {
+		return query, err
+	}
+	if _, query.To, err = span(to, now); err != nil {
+		return query, err
+	}
+	if !query.From.Before(query.To) {
+		return query, Errorf(http.StatusBadRequest, "from is after to; swap them")
+	}
+	return query, nil
+}
+
+// span returns the start of the named period and the start of the next.
+func span(name string, now time.Time) (start, end time.Time, err error) {
+	today := now.UTC().Truncate(24 * time.Hour)
+	month := today.AddDate(0, 0, 1-today.Day())
+	switch name {
+	case "", "all":
+		return time.Unix(0, 0).UTC(), today.AddDate(0, 0, 1), nil
+	case "day", "today":
+		return today, today.AddDate(0, 0, 1), nil
+	case "week":
+		monday := today.AddDate(0, 0, -(int(today.Weekday())+6)%7)
+		return monday, monday.AddDate(0, 0, 7), nil
+	case "month":
+		return month, month.AddDate(0, 1, 0), nil
+	case "last-month":
+		return month.AddDate(0, -1, 0), month, nil
+	}
+	if start, err = time.Parse(time.DateOnly, name); err == nil {
+		return start, start.AddDate(0, 0, 1), nil
+	}
+	if start, err = time.Parse("2006-01", name); err == nil {
+		return start, start.AddDate(0, 1, 0), nil
+	}
+	return start, end, Errorf(http.StatusBadRequest, "want day, week, month, last-month, all, a month such as 2030-01 or a day such as 2030-01-31; got %q", name)
+}
