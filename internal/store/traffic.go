@@ -1,0 +1,124 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/wgft/wgft/meter"
+)
+
+const (
+	secondsInDay = 24 * 60 * 60
+
+	// A writer that has been silent this long is taken to have stopped. Only a
+	// retry after a longer outage could be counted twice.
+	writerMemory = 400 * 24 * time.Hour
+)
+
+// Record is payload that an account moved in the hour that starts at Hour.
+type Record struct {
+	Hour time.Time
+	meter.Usage
+}
+
+// Batch is what one flush adds.
+type Batch struct {
+	Writer  string // unique to one run of one daemon
+	Number  int64  // rises from 1; a retry has the same number and records
+	Records []Record
+}
+
+// AddTraffic adds a batch in one transaction. A batch that is already in changes
+// nothing, so it is safe to retry after any error, even a commit that got no answer.
+func (s *Store) AddTraffic(ctx context.Context, b Batch) error {
+	return s.describe("record usage", s.transact(ctx, nil, func(tx *sql.Tx) error {
+		result, err := tx.ExecContext(ctx, `
+			INSERT INTO writers (id, batch, written_at) VALUES ($1, $2, $3)
+			ON CONFLICT (id) DO UPDATE SET batch = excluded.batch, written_at = excluded.written_at
+			WHERE writers.batch < excluded.batch`, b.Writer, b.Number, time.Now().Unix())
+		if err != nil {
+			return err
+		}
+		if changed, err := result.RowsAffected(); err != nil || changed == 0 {
+			return err
+		}
+		return addRecords(ctx, tx, slices.Clone(b.Records))
+	}))
+}
+
+// addRecords sorts records, so that daemons sharing a store lock rows in one order.
+func addRecords(ctx context.Context, tx *sql.Tx, records []Record) error {
+	slices.SortFunc(records, func(a, b Record) int {
+		return cmp.Or(a.Hour.Compare(b.Hour), cmp.Compare(a.Account.Kind, b.Account.Kind), cmp.Compare(a.Account.Name, b.Account.Name))
+	})
+	add, err := tx.PrepareContext(ctx, `
+		INSERT INTO traffic (hour, kind, name, bytes_up, bytes_down) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (hour, kind, name) DO UPDATE
+		SET bytes_up = traffic.bytes_up + excluded.bytes_up, bytes_down = traffic.bytes_down + excluded.bytes_down`)
+	if err != nil {
+		return err
+	}
+	defer add.Close()
+	for _, r := range records {
+		if _, err := add.ExecContext(ctx, r.Hour.Unix(), string(r.Account.Kind), r.Account.Name, int64(r.Up), int64(r.Down)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Traffic sums, for each account, the hours that start in [from, to). It also
+// returns the number of writer's last batch that the sums include, or 0.
+func (s *Store) Traffic(ctx context.Context, from, to time.Time, writer string) (usage []meter.Usage, batch int64, err error) {
+	err = s.transact(ctx, snapshot, func(tx *sql.Tx) error {
+		err := tx.QueryRowContext(ctx, `SELECT batch FROM writers WHERE id = $1`, writer).Scan(&batch)
+		if err != nil && !errors.Is(err, sql.ErrNoRows) {
+			return err
+		}
+		usage, err = collect(ctx, tx, usageFields, `
+			SELECT kind, name, CAST(sum(bytes_up) AS BIGINT), CAST(sum(bytes_down) AS BIGINT)
+			FROM traffic WHERE hour >= $1 AND hour < $2 GROUP BY kind, name`, ceilSeconds(from), ceilSeconds(to))
+		return err
+	})
+	return usage, batch, s.describe("read usage", err)
+}
+
+func ceilSeconds(t time.Time) int64 { return t.Add(time.Second - 1).Unix() }
+
+func usageFields(u *meter.Usage) []any {
+	return []any{&u.Account.Kind, &u.Account.Name, &u.Up, &u.Down}
+}
+
+// FoldHour moves the oldest hour that starts before cutoff into the first hour
+// of its day in UTC, and reports whether there was one. Folding an hour at a
+// time keeps each transaction as short as a flush.
+func (s *Store) FoldHour(ctx context.Context, cutoff time.Time) (folded bool, err error) {
+	err = s.transact(ctx, nil, func(tx *sql.Tx) error {
+		var hour int64
+		err := tx.QueryRowContext(ctx, `
+			SELECT hour FROM traffic WHERE hour % 86400 <> 0 AND hour < $1 ORDER BY hour LIMIT 1`, cutoff.Unix()).Scan(&hour)
+		if errors.Is(err, sql.ErrNoRows) {
+			_, err = tx.ExecContext(ctx, `DELETE FROM writers WHERE written_at < $1`, cutoff.Add(-writerMemory).Unix())
+			return err
+		}
+		if err != nil {
+			return err
+		}
+		// Adding what was deleted, not what was read, lets two daemons fold at once.
+		records, err := collect(ctx, tx, func(r *Record) []any { return usageFields(&r.Usage) }, `
+			DELETE FROM traffic WHERE hour = $1 RETURNING kind, name, bytes_up, bytes_down`, hour)
+		if err != nil {
+			return err
+		}
+		for i := range records {
+			records[i].Hour = time.Unix(hour-hour%secondsInDay, 0)
+		}
+		folded = true
+		return addRecords(ctx, tx, records)
+	})
+	return folded && err == nil, s.describe("fold old hours", err)
+}
