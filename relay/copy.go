@@ -1,0 +1,181 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/wgft/wgft/meter"
+	"github.com/wgft/wgft/netstack"
+)
+
+const (
+	copyBufferSize = 64 << 10
+	// probeEvery is how often a side that has finished sending is asked whether
+	// it is still there, since nothing reads from it any more.
+	probeEvery = 5 * time.Second
+)
+
+var copyBuffers = sync.Pool{New: func() any { return new([copyBufferSize]byte) }}
+
+// Splice joins a flow from Connect to its client. Copying starts once the door's
+// Serve has returned, with early, which is what the client sent after its
+// handshake and the door has already read. The flow then owns the client.
+func (f *Flow) Splice(early []byte) { f.early, f.client.spliced = early, f }
+
+// Conn returns the far side of a flow from Dial, behind its Gate. Closing it
+// closes the flow.
+func (f *Flow) Conn() net.Conn { return flowConn{meter.NewMetered(f.far, f.gate), f} }
+
+type flowConn struct {
+	*meter.Metered
+	flow *Flow
+}
+
+func (c flowConn) Close() error {
+	c.flow.Close()
+	_ = c.Metered.Close() // it finds the stream closed already
+	return nil
+}
+
+// Close ends a TCP flow that has not been spliced.
+func (f *Flow) Close() {
+	if f.unwatch() {
+		f.far.Close()
+	}
+	f.close()
+}
+
+// abort resets both sides, so that neither takes a cut stream for a whole one.
+func (f *Flow) abort() {
+	f.far.Abort()
+	if f.client != nil {
+		f.client.Abort()
+	}
+}
+
+func (f *Flow) startCopying(c *Client) {
+	_ = c.SetDeadline(time.Time{}) // a closed client fails the copy instead
+	f.pumps.Store(2)
+	go f.pump(meter.Up, f.far, c.Stream)
+	go f.pump(meter.Down, c.Stream, f.far)
+}
+
+// pump copies one direction and passes its end on. The last of the two to finish
+// closes the flow.
+func (f *Flow) pump(dir meter.Direction, to, from Stream) {
+	var err error
+	if dir == meter.Up {
+		err = f.sendEarly()
+	}
+	for err == nil {
+		err = f.copyOnce(dir, to, from)
+	}
+	if errors.Is(err, io.EOF) {
+		f.ended.Add(1)
+		err = to.CloseWrite()
+	}
+	if err != nil {
+		f.cancel(err)
+	}
+	if f.pumps.Add(-1) == 0 {
+		f.finish()
+	} else if err == nil {
+		f.probe(from)
+	}
+}
+
+func (f *Flow) sendEarly() error {
+	for len(f.early) > 0 {
+		granted, err := f.gate.Pass(meter.Up, len(f.early))
+		if err != nil {
+			return err
+		}
+		n, err := f.far.Write(f.early[:granted])
+		f.gate.Charge(meter.Up, n)
+		if f.early = f.early[n:]; err != nil {
+			return err
+		}
+	}
+	f.early = nil
+	return nil
+}
+
+// copyOnce waits for bytes, for room and for the gate, and only then borrows a
+// buffer. So an idle, stalled or throttled flow holds none.
+func (f *Flow) copyOnce(dir meter.Direction, to, from Stream) error {
+	if err := from.WaitReadable(); err != nil {
+		return err
+	}
+	want, err := to.WaitWritable()
+	if err != nil {
+		return err
+	}
+	want = min(want, copyBufferSize)
+	if f.gate.Limited(dir) {
+		want = min(want, from.Buffered())
+	}
+	granted := 0
+	if want > 0 { // or it is the stream's end, which never waits
+		if granted, err = f.gate.Pass(dir, want); err != nil {
+			return err
+		}
+	}
+	buffer := copyBuffers.Get().(*[copyBufferSize]byte)
+	defer copyBuffers.Put(buffer)
+	n, err := from.Read(buffer[:max(granted, 1)])
+	if n < granted {
+		f.gate.Refund(dir, granted-n)
+	}
+	if n == 0 {
+		return err
+	}
+	// Bytes are billed as they cross the far side.
+	if dir == meter.Down {
+		f.gate.Charge(dir, n)
+	}
+	n, err = to.Write(buffer[:n])
+	if dir == meter.Up {
+		f.gate.Charge(dir, n)
+	}
+	return err
+}
+
+// probe ends a half-closed flow if the side that closed then resets or vanishes.
+func (f *Flow) probe(side Stream) {
+	timer := time.NewTimer(probeEvery)
+	defer timer.Stop()
+	for {
+		select {
+		case <-f.ctx.Done():
+			return
+		case <-timer.C:
+		}
+		// Once the other direction has ended too, a write fails for that reason.
+		if _, err := side.Write(nil); err != nil && f.ended.Load() < 2 {
+			f.cancel(err)
+		}
+		timer.Reset(probeEvery)
+	}
+}
+
+// finish keeps the slot until a tunnel's side has delivered its last bytes, as
+// no kernel will do that later.
+func (f *Flow) finish() {
+	for _, side := range [2]Stream{f.far, f.client.Stream} {
+		if conn, ok := side.(*netstack.Conn); ok {
+			conn.Linger(f.ctx)
+		}
+	}
+	if f.unwatch() && context.Cause(f.ctx) == nil {
+		f.far.Close()
+		f.client.Close()
+	} else {
+		f.abort()
+	}
+	f.close()
+	f.slot.release()
+}

@@ -1,0 +1,281 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/wgft/wgft/meter"
+	"github.com/wgft/wgft/policy"
+)
+
+const maxSubLinks = 64
+
+// A FanOut is one UDP association: one slot and one Gate, for datagrams that are
+// each routed on their own. It has one sub-link for each outbound in use, so all
+// destinations there see the same source port.
+//
+// It has no goroutine while traffic flows freely: a datagram is carried by the
+// goroutine that received it, which is never made to wait.
+type FanOut struct {
+	flow   *Flow
+	reply  func([]Datagram) (int, error)
+	ended  func()
+	done   chan struct{}
+	active atomic.Int64 // when it last carried anything, as time since the flow began
+	idle   *time.Timer
+
+	// down's lock is taken before up's. up's also guards the fields after it.
+	down    lane
+	up      lane
+	aim     aim
+	links   []*subLink // least recently used first
+	names   map[nameKey]namedAddr
+	pending map[policy.Destination]*waiting
+}
+
+// A subLink is an association's socket on one outbound.
+type subLink struct {
+	outbound *Outbound
+	source   netip.Addr
+	socket   PacketSocket
+	closed   bool   // guarded by the up lane's lock
+	held     [2]int // bytes in each lane's backlog, guarded by that lane's lock
+
+	// The last source of a reply that policy allowed; guarded by the down lane's lock.
+	trusted   netip.AddrPort
+	trustedBy *routing
+}
+
+// An aim is where the last datagram went, and most likely the next will.
+type aim struct {
+	dst     policy.Destination
+	routing *routing
+	via     string
+	addr    netip.AddrPort
+	link    *subLink
+	expires time.Duration // for a name
+}
+
+// openFanOut takes over the slot. ended, if not nil, is called at the end.
+func (s slot) openFanOut(lease *policy.Lease, reply func([]Datagram) (int, error), ended func()) (*FanOut, *Refusal) {
+	flow, refusal := s.openFlow(lease, s.to)
+	if refusal != nil {
+		s.release()
+		return nil, refusal
+	}
+	flow.set(Running, "", netip.Addr{})
+	f := &FanOut{flow: flow, reply: reply, ended: ended, done: make(chan struct{})}
+	f.up.dir, f.down.dir = meter.Up, meter.Down
+	f.up.mu.Lock()
+	f.idle = time.AfterFunc(f.idleTimeout(), f.checkIdle)
+	f.up.mu.Unlock()
+	context.AfterFunc(flow.ctx, f.release)
+	return f, nil
+}
+
+// Gate returns the association's gate, to charge the bytes of a door's headers.
+func (f *FanOut) Gate() *meter.Gate { return f.flow.gate }
+
+// Drop counts datagrams that the door could not pass on.
+func (f *FanOut) Drop(n int) { f.flow.slot.live.dropped.Add(uint64(n)) }
+
+// Done is closed once the association has ended, for any reason.
+func (f *FanOut) Done() <-chan struct{} { return f.done }
+
+// Close ends the association and waits until its slot is back.
+func (f *FanOut) Close() {
+	f.flow.cancel(errFinished)
+	<-f.done
+}
+
+func (f *FanOut) release() {
+	f.up.mu.Lock()
+	f.idle.Stop()
+	for _, link := range f.links {
+		link.close()
+	}
+	f.links = nil
+	f.up.mu.Unlock()
+	f.down.mu.Lock() // waits for a reply that is being billed
+	f.flow.close()
+	f.down.mu.Unlock()
+	if f.ended != nil {
+		f.ended()
+	}
+	f.flow.slot.release()
+	close(f.done)
+}
+
+func (l *subLink) close() {
+	l.closed = true
+	l.socket.Close()
+}
+
+func (f *FanOut) idleTimeout() time.Duration {
+	return cmp.Or(f.flow.slot.IdleTimeout, DefaultIdleTimeout)
+}
+
+func (f *FanOut) age() time.Duration { return time.Since(f.flow.started) }
+
+func (f *FanOut) checkIdle() {
+	f.up.mu.Lock()
+	defer f.up.mu.Unlock()
+	if left := f.idleTimeout() - (f.age() - time.Duration(f.active.Load())); left <= 0 {
+		f.flow.cancel(errFinished)
+	} else if f.flow.ctx.Err() == nil {
+		f.idle.Reset(left)
+	}
+}
+
+// Send carries datagrams to dst, or drops them and counts or records why. It
+// never blocks. It overwrites their addresses, and keeps none of the batch.
+func (f *FanOut) Send(dst policy.Destination, batch []Datagram) {
+	now := f.age()
+	f.active.Store(int64(now))
+	f.up.mu.Lock()
+	defer f.up.mu.Unlock()
+	f.sendLocked(dst, batch, now)
+}
+
+func (f *FanOut) sendLocked(dst policy.Destination, batch []Datagram, now time.Duration) {
+	if f.flow.ctx.Err() != nil {
+		f.Drop(len(batch))
+		return
+	}
+	routing, a := f.flow.slot.path().routing.Load(), &f.aim
+	var err error
+	if a.dst != dst || a.routing != routing || a.link.closed || dst.Name != "" && now >= a.expires {
+		err = f.aimLocked(routing, dst, now)
+	} else {
+		err = a.link.outbound.ready(noWait)
+	}
+	switch {
+	case errors.Is(err, errMustWait):
+		f.holdLocked(dst, batch)
+	case err != nil:
+		f.refuse(err, dst, a.via, len(batch))
+	default:
+		for i := range batch {
+			batch[i].Local, batch[i].Remote = netip.AddrPort{}, a.addr
+		}
+		f.forwardLocked(&f.up, a.link, batch)
+	}
+}
+
+func (f *FanOut) refuse(err error, dst policy.Destination, via string, datagrams int) {
+	refusal := f.flow.refusal(dialReason(err), err, dst, via)
+	for range datagrams {
+		f.flow.slot.path().record(refusal)
+	}
+}
+
+var errMustWait = errors.New("the name or the tunnel is not ready")
+
+// aimLocked routes dst and points f.aim at it, if that takes no waiting.
+func (f *FanOut) aimLocked(routing *routing, dst policy.Destination, now time.Duration) error {
+	r, err := f.flow.route(routing, dst)
+	if r.Via != f.aim.via {
+		f.flow.set(Running, r.Via, netip.Addr{})
+	}
+	f.aim = aim{via: r.Via}
+	if err != nil {
+		return err
+	}
+	named := namedAddr{addr: dst.Addr}
+	if dst.Name != "" {
+		if named = f.names[nameKey{dst, r.outbound}]; now >= named.expires {
+			return errMustWait
+		}
+	}
+	reports, denial := f.flow.vet(&r, named.addr)
+	if denial != nil {
+		return denial
+	}
+	if err := r.outbound.ready(noWait); errors.Is(err, context.Canceled) || f.pending[dst] != nil {
+		return errMustWait
+	} else if err != nil {
+		return err
+	}
+	link, err := f.linkLocked(r.outbound, named.addr)
+	if err != nil {
+		return err
+	}
+	f.flow.report(&r, r.Reports)
+	f.flow.report(&r, reports)
+	f.aim = aim{dst, routing, r.Via, netip.AddrPortFrom(named.addr, dst.Port), link, named.expires}
+	return nil
+}
+
+func (f *FanOut) linkLocked(outbound *Outbound, to netip.Addr) (*subLink, error) {
+	source, err := outbound.network.source(f.flow.lease.User(), to)
+	if err != nil {
+		return nil, err
+	}
+	for i, link := range f.links {
+		if link.outbound == outbound && link.source == source {
+			f.links = append(slices.Delete(f.links, i, i+1), link)
+			return link, nil
+		}
+	}
+	link := &subLink{outbound: outbound, source: source}
+	if link.socket, err = outbound.network.listenUDP(source, func(batch []Datagram) { f.receive(link, batch) }); err != nil {
+		return nil, err
+	}
+	if len(f.links) == maxSubLinks {
+		f.links[0].close()
+		f.links = slices.Delete(f.links, 0, 1)
+	}
+	f.links = append(f.links, link)
+	f.up.links.Store(int32(len(f.links)))
+	f.down.links.Store(int32(len(f.links)))
+	return link, nil
+}
+
+// receive passes on the replies that come from where the user may send.
+func (f *FanOut) receive(link *subLink, batch []Datagram) {
+	f.down.mu.Lock()
+	defer f.down.mu.Unlock()
+	routing := f.flow.slot.path().routing.Load()
+	allowed := batch[:0]
+	for _, d := range batch {
+		if d.Remote != link.trusted || routing != link.trustedBy {
+			if !f.mayReply(routing, link, d.Remote) {
+				continue
+			}
+			link.trusted, link.trustedBy = d.Remote, routing
+		}
+		allowed = append(allowed, d)
+	}
+	if len(allowed) > 0 && f.flow.ctx.Err() == nil {
+		f.active.Store(int64(f.age()))
+		f.forwardLocked(&f.down, link, allowed)
+	}
+}
+
+func (f *FanOut) mayReply(routing *routing, link *subLink, from netip.AddrPort) bool {
+	allows := func(dst policy.Destination) bool {
+		r, err := f.flow.route(routing, dst)
+		if err != nil || r.outbound != link.outbound {
+			return false
+		}
+		_, denial := f.flow.vet(&r, from.Addr())
+		return denial == nil
+	}
+	// A forward hears only its own target.
+	if dst, fixed := policy.AddrDestination(from), f.flow.dst; (!fixed.IsValid() || fixed == dst) && allows(dst) {
+		return true
+	}
+	f.up.mu.Lock()
+	defer f.up.mu.Unlock()
+	for key, named := range f.names {
+		if named.addr == from.Addr() && key.dst.Port == from.Port() && allows(key.dst) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,101 @@
+package relay
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/wgft/wgft/policy"
+)
+
+const (
+	// Past these, a name is forgotten and a new destination's datagrams dropped.
+	maxNames   = 256
+	maxPending = 16
+	// maxWaitingBytes is what one destination holds during its lookup.
+	maxWaitingBytes = 128 << 10
+	// A name is asked again after nameLifetime, mostly of a resolver's cache.
+	nameLifetime = 30 * time.Second
+)
+
+type nameKey struct {
+	dst      policy.Destination
+	outbound *Outbound
+}
+
+type namedAddr struct {
+	addr    netip.Addr
+	expires time.Duration // in the association's age
+}
+
+// waiting holds the datagrams for a destination whose name or tunnel is not ready.
+type waiting struct {
+	batch []Datagram
+	bytes int
+}
+
+func (f *FanOut) holdLocked(dst policy.Destination, batch []Datagram) {
+	w := f.pending[dst]
+	if w == nil {
+		if len(f.pending) >= maxPending {
+			f.Drop(len(batch))
+			return
+		}
+		if f.pending == nil {
+			f.pending = make(map[policy.Destination]*waiting)
+		}
+		w = new(waiting)
+		f.pending[dst] = w
+		go f.prepare(dst, w)
+	}
+	for _, d := range batch {
+		if kept, ok := f.keep(d, &w.bytes, maxWaitingBytes); ok {
+			w.batch = append(w.batch, kept)
+		}
+	}
+}
+
+// prepare does the waiting for dst, then sends what was held, in order.
+func (f *FanOut) prepare(dst policy.Destination, w *waiting) {
+	ctx, cancel := context.WithTimeout(f.flow.ctx, dialTimeout)
+	defer cancel()
+	var addrs []netip.Addr
+	r, err := f.flow.route(f.flow.slot.path().routing.Load(), dst)
+	if err == nil {
+		addrs, _, err = f.flow.addresses(ctx, &r)
+	}
+
+	f.up.mu.Lock()
+	defer f.up.mu.Unlock()
+	delete(f.pending, dst)
+	f.flow.slot.path().heldBytes.Add(-int64(w.bytes))
+	if err != nil && f.flow.ctx.Err() == nil {
+		f.refuse(err, dst, r.Via, len(w.batch))
+		return
+	}
+	if err == nil && dst.Name != "" {
+		f.rememberLocked(nameKey{dst, r.outbound}, addrs)
+	}
+	f.sendLocked(dst, w.batch, f.age())
+}
+
+// rememberLocked keeps a name on its present address while that is still one of
+// its own, since a session cannot move between servers.
+func (f *FanOut) rememberLocked(key nameKey, addrs []netip.Addr) {
+	named, known := f.names[key]
+	if !slices.Contains(addrs, named.addr) {
+		named.addr = addrs[0]
+	}
+	if f.names == nil {
+		f.names = make(map[nameKey]namedAddr)
+	}
+	for other := range f.names {
+		if known || len(f.names) < maxNames {
+			break
+		}
+		delete(f.names, other)
+	}
+	named.expires = f.age() + nameLifetime
+	f.names[key] = named
+}

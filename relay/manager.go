@@ -1,0 +1,208 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/wgft/wgft/policy"
+)
+
+const retryEvery = 30 * time.Second
+
+// A Manager keeps the ports of a set of rules bound and serving. It changes in
+// two steps, so that it can be one part of a larger change: Prepare binds, and
+// Commit, which cannot fail, switches over. A port that cannot bind affects only
+// its own rule, and is tried again every 30 s.
+type Manager struct {
+	path *Path
+
+	mu       sync.Mutex
+	rules    map[string]*liveRule
+	ports    map[portKey]*port
+	retiring map[portKey]*port // UDP ports that stay open for their flows
+	retry    *time.Timer
+	stopped  bool
+}
+
+// NewManager returns a manager with no rules.
+func NewManager(path *Path) *Manager {
+	return &Manager{path: path, retiring: make(map[portKey]*port)}
+}
+
+// A Change is a new set of rules whose ports are bound but not yet serving. Call
+// Commit or Rollback before the next Prepare.
+type Change struct {
+	manager *Manager
+	rules   []Rule
+	opened  map[portKey]*port
+}
+
+// Prepare binds the ports that rules add, and disturbs nothing.
+func (m *Manager) Prepare(rules []Rule) *Change {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change := &Change{manager: m, rules: slices.Clone(rules), opened: make(map[portKey]*port)}
+	for i := range rules {
+		for j := range rules[i].Listen {
+			if key := keyOf(&rules[i], j); cmp.Or(m.ports[key], m.retiring[key], change.opened[key]) == nil {
+				change.opened[key] = newPort(m.path, key)
+				change.opened[key].bind()
+			}
+		}
+	}
+	return change
+}
+
+// Rollback closes what Prepare opened.
+func (c *Change) Rollback() {
+	for _, p := range c.opened {
+		p.close()
+	}
+}
+
+// Commit makes the prepared rules the current ones. A port that stays keeps its
+// socket and its flows, and gives new clients to the new rule. One that goes
+// stops accepting, and its flows run on. The flows of a removed rule are closed,
+// as are those from a source that is no longer allowed.
+func (c *Change) Commit() {
+	m := c.manager
+	defer m.path.recheck()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	oldRules, oldPorts := m.rules, m.ports
+	m.rules, m.ports, m.stopped = make(map[string]*liveRule), make(map[portKey]*port), false
+	for i := range c.rules {
+		rule := &c.rules[i]
+		live := cmp.Or(m.rules[rule.Name], oldRules[rule.Name])
+		if live == nil {
+			live = &liveRule{sources: policy.NewSources(rule.Admission)}
+			live.ctx, live.remove = context.WithCancelCause(m.path.ctx)
+		}
+		live.sources.SetLimits(rule.Admission)
+		m.rules[rule.Name] = live
+		for j := range rule.Listen {
+			key := keyOf(rule, j)
+			p := cmp.Or(oldPorts[key], m.retiring[key], c.opened[key])
+			if p == nil {
+				p = newPort(m.path, key) // it finished retiring since Prepare
+			}
+			delete(m.retiring, key)
+			m.ports[key] = p
+			to := rule.To
+			to.Port += uint16(j)
+			p.assign(&binding{Rule: rule, live: live, port: p, to: to})
+		}
+	}
+	for name, live := range oldRules {
+		if m.rules[name] == nil {
+			live.remove(errRuleRemoved)
+		}
+	}
+	for key, p := range oldPorts {
+		if m.ports[key] == nil {
+			m.retireLocked(p)
+		}
+	}
+	m.serveLocked()
+}
+
+// retireLocked stops a port taking clients. A UDP flow answers through its
+// port's socket, so that stays open while it has any.
+func (m *Manager) retireLocked(p *port) {
+	if p.binding.Load().live.ctx.Err() != nil {
+		p.close()
+		return
+	}
+	idle := func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.retiring[p.key] == p {
+			delete(m.retiring, p.key)
+			p.close()
+		}
+	}
+	if p.retire(idle) {
+		m.retiring[p.key] = p
+	}
+}
+
+// serveLocked binds what is not bound, now that old ports are out of the way.
+func (m *Manager) serveLocked() {
+	if m.retry != nil {
+		m.retry.Stop()
+	}
+	pending := false
+	for _, p := range m.ports {
+		if !p.bound() {
+			for key, old := range m.retiring {
+				if key.on == p.key.on && key.proto == p.key.proto && key.addr.Port() == p.key.addr.Port() {
+					delete(m.retiring, key)
+					old.close()
+				}
+			}
+			p.bind()
+		}
+		if p.bound() {
+			p.serve()
+		} else {
+			pending = true
+		}
+	}
+	if pending {
+		m.retry = time.AfterFunc(retryEvery, m.Retry)
+	}
+}
+
+// Retry tries now to bind the ports that have not bound, as when another
+// Manager has just given one up.
+func (m *Manager) Retry() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.stopped {
+		m.serveLocked()
+	}
+}
+
+// StopAccepting retires every port. Flows run on, until they end or the Path is
+// closed.
+func (m *Manager) StopAccepting() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.ports {
+		m.retireLocked(p)
+	}
+	m.ports, m.stopped = nil, true
+	m.serveLocked()
+}
+
+// Rules returns the status of each rule, by name.
+func (m *Manager) Rules() map[string]RuleStatus {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	state := Accepting
+	if m.stopped {
+		state = Retiring
+	}
+	rules := make(map[string]RuleStatus, len(m.rules))
+	for name, live := range m.rules {
+		rules[name] = RuleStatus{State: state, Flows: int(live.flows.Load()), Dropped: live.dropped.Load()}
+	}
+	for _, p := range m.ports {
+		name := p.binding.Load().Name
+		status := rules[name]
+		if p.bound() {
+			status.Addrs = append(status.Addrs, p.addr)
+		} else if status.Err == nil || p.err.Error() < status.Err.Error() { // the same one each time
+			status.State, status.Err = Pending, p.err
+		}
+		rules[name] = status
+	}
+	for _, status := range rules {
+		slices.SortFunc(status.Addrs, netip.AddrPort.Compare)
+	}
+	return rules
+}

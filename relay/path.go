@@ -1,0 +1,146 @@
+// Package relay is the one path that every flow takes:
+//
+//	listener -> source admission -> Pool slot -> user -> route -> queue -> dial -> Gate -> copy
+//
+// Any "no" on the way is one Refusal. Nothing dials for a client except through
+// these steps, so nothing escapes policy, budget or billing.
+//
+// A Path holds what all rules share. A Manager binds the ports of a set of rules
+// and leads their clients onto the Path. A rule either forwards to a fixed
+// place, or has a Door that learns from a handshake who the client is and where
+// it wants to go. The steps are in port.go (up to the slot), flow.go (user and
+// route), dial.go, and then copy.go for TCP or fanout.go for UDP.
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/resource"
+)
+
+// Options are the parts that a Path is made of. All but Refused are required.
+type Options struct {
+	TCP, UDP *resource.Pool
+	Users    *policy.Admission
+	// Refused hears of every refusal, once for each flow or datagram, on the
+	// goroutine that met it. It must not block.
+	Refused func(*Refusal)
+}
+
+// A Path routes, dials and meters flows, and keeps the list of live ones.
+type Path struct {
+	options Options
+	host    host
+	routing atomic.Pointer[routing]
+	// streams and associations count what holds a slot of each pool.
+	streams, associations atomic.Int64
+	heldBytes             atomic.Int64 // in the backlogs of all fan-outs
+
+	ctx  context.Context
+	stop context.CancelCauseFunc
+
+	mu     sync.Mutex
+	flows  map[uint64]*Flow
+	lastID uint64
+}
+
+// routing is immutable, and its identity tells whether a decision is current.
+type routing struct {
+	router    *policy.Router
+	outbounds map[string]*Outbound
+}
+
+var (
+	errClosed      = errors.New("the gateway is shutting down")
+	errKilled      = errors.New("the operator ended the flow")
+	errRuleRemoved = errors.New("the rule was removed")
+	errFinished    = errors.New("the flow has ended")
+)
+
+// NewPath returns a path with no routes and no outbounds.
+func NewPath(options Options) *Path {
+	p := &Path{options: options, flows: make(map[uint64]*Flow)}
+	p.ctx, p.stop = context.WithCancelCause(context.Background())
+	p.SetRouting(nil, nil)
+	return p
+}
+
+// SetRouting replaces the routes and the outbounds that rules and routes name.
+// Live flows that are now blocked, or whose outbound is gone, are closed; the
+// others stay where they are. Call it after users' groups change, too. A nil
+// router has no routes.
+func (p *Path) SetRouting(router *policy.Router, outbounds map[string]*Outbound) {
+	p.routing.Store(&routing{cmp.Or(router, new(policy.Router)), maps.Clone(outbounds)})
+	p.recheck()
+}
+
+func (p *Path) recheck() {
+	for _, f := range p.Flows() {
+		f.recheck()
+	}
+}
+
+// Flows returns the live flows, oldest first.
+func (p *Path) Flows() []*Flow {
+	p.mu.Lock()
+	flows := slices.AppendSeq(make([]*Flow, 0, len(p.flows)), maps.Values(p.flows))
+	p.mu.Unlock()
+	slices.SortFunc(flows, func(a, b *Flow) int { return cmp.Compare(a.id, b.id) })
+	return flows
+}
+
+// Flow returns the live flow with that ID, or nil.
+func (p *Path) Flow(id uint64) *Flow {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.flows[id]
+}
+
+// Drain waits until no TCP connection is left, or ctx ends. UDP has no end to
+// wait for. Stop the managers accepting first.
+func (p *Path) Drain(ctx context.Context) {
+	waitUntil(ctx, func() bool { return p.streams.Load() == 0 })
+}
+
+// Close resets every flow, and waits until their slots are back and their bytes
+// are billed.
+func (p *Path) Close() {
+	p.stop(errClosed)
+	p.recheck()
+	waitUntil(context.Background(), func() bool { return p.streams.Load()+p.associations.Load() == 0 })
+}
+
+func waitUntil(ctx context.Context, done func() bool) {
+	for !done() && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func (p *Path) pool(proto policy.Proto) *resource.Pool {
+	if proto == policy.UDP {
+		return p.options.UDP
+	}
+	return p.options.TCP
+}
+
+func (p *Path) held(proto policy.Proto) *atomic.Int64 {
+	if proto == policy.UDP {
+		return &p.associations
+	}
+	return &p.streams
+}
+
+func (p *Path) record(r *Refusal) *Refusal {
+	if p.options.Refused != nil {
+		p.options.Refused(r)
+	}
+	return r
+}

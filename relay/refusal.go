@@ -1,0 +1,145 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"github.com/wgft/wgft/meter"
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/resource"
+)
+
+// A Reason names why a flow was refused. Beside those below, it may be any
+// policy.Reason or resource.Reason.
+type Reason = policy.Reason
+
+// The reasons that arise on the path itself.
+const (
+	QueueFull    Reason = "queue_full"
+	QueueTimeout Reason = "queue_timeout"
+
+	TunnelDown    Reason = "tunnel_down"
+	ResolveFailed Reason = "resolve_failed"
+	Refused       Reason = "refused"
+	Unreachable   Reason = "unreachable"
+	Timeout       Reason = "timeout"
+
+	BadRequest       Reason = "bad_request"
+	HandshakeTimeout Reason = "handshake_timeout"
+)
+
+// A Refusal is one "no" on the path. Fields that were not yet known are zero. It
+// is immutable, and formats nothing until asked, so a flood can be folded first.
+type Refusal struct {
+	Reason Reason
+	Rule   string
+	User   string
+	Proto  policy.Proto
+	Src    netip.AddrPort
+	Dst    policy.Destination
+	// Resource holds the Pool's figures, if it was the Pool that refused.
+	Resource *resource.Refusal
+
+	via   string
+	cause error
+}
+
+// Kind returns "resource", "policy", "user", "dial" or "protocol".
+func (r *Refusal) Kind() string {
+	switch {
+	case r.Resource != nil || r.Reason == QueueFull || r.Reason == QueueTimeout:
+		return "resource"
+	case r.Reason == BadRequest || r.Reason == HandshakeTimeout:
+		return "protocol"
+	case r.Reason.Kind() != "":
+		return r.Reason.Kind()
+	}
+	return "dial"
+}
+
+// Error returns the operator's sentence, with the numbers and the setting that
+// would change the outcome.
+func (r *Refusal) Error() string {
+	switch {
+	case r.Resource != nil:
+		return fmt.Sprintf("%s; raise %s_flows in [limits] to allow more", r.Resource, r.Proto)
+	case r.cause == nil:
+		return string(r.Reason)
+	case r.Kind() != "dial":
+		return r.cause.Error()
+	case r.Reason == TunnelDown:
+		return fmt.Sprintf("%q is down: %v", r.via, r.cause)
+	case r.Reason == ResolveFailed:
+		return fmt.Sprintf("cannot resolve %s through %q: %v", r.Dst.Name, r.via, r.cause)
+	case r.Reason == Timeout:
+		return fmt.Sprintf("%s did not answer through %q within %v", r.Dst, r.via, dialTimeout)
+	}
+	return fmt.Sprintf("cannot reach %s through %q: %v", r.Dst, r.via, r.cause)
+}
+
+// Unwrap returns the error behind the refusal, such as a syscall.Errno.
+func (r *Refusal) Unwrap() error { return r.cause }
+
+// Public returns a sentence that is safe to tell the refused client: it leaves
+// out other users' figures and the tunnel's peers.
+func (r *Refusal) Public() string {
+	var denial *policy.Denial
+	switch {
+	case errors.As(r.cause, &denial):
+		return denial.Public()
+	case r.Resource != nil:
+		return "the gateway holds as many flows as it allows; try again later"
+	case r.Kind() == "resource":
+		return "too many flows are running or waiting to run; try again later"
+	case r.Reason == policy.Quota:
+		return meter.ErrQuota.Error()
+	case r.Reason == TunnelDown:
+		return fmt.Sprintf("the tunnel %q is down", r.via)
+	}
+	return r.Error()
+}
+
+// reasonFor names an error met after the user is known. It returns "" for one
+// that refuses nothing, such as the client's leaving.
+func reasonFor(err error) Reason {
+	var denial *policy.Denial
+	var lookup resolveError
+	switch {
+	case errors.As(err, &denial):
+		return denial.Reason
+	case errors.Is(err, meter.ErrQuota):
+		return policy.Quota
+	case errors.Is(err, meter.ErrQueueFull):
+		return QueueFull
+	case errors.Is(err, meter.ErrQueueTimeout):
+		return QueueTimeout
+	case errors.Is(err, syscall.ENETDOWN):
+		return TunnelDown
+	case errors.As(err, &lookup):
+		return ResolveFailed
+	}
+	return ""
+}
+
+// dialReason names the failure of a dial or a send.
+func dialReason(err error) Reason {
+	const windowsRefused = syscall.Errno(10061)
+	if reason := reasonFor(err); reason != "" {
+		return reason
+	}
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, windowsRefused):
+		return Refused
+	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, syscall.ETIMEDOUT):
+		return Timeout
+	}
+	return Unreachable
+}
+
+type resolveError struct{ error }
+
+func (e resolveError) Unwrap() error { return e.error }

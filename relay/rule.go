@@ -1,0 +1,89 @@
+package relay
+
+import (
+	"context"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/wgft/wgft/netstack"
+	"github.com/wgft/wgft/policy"
+)
+
+// DefaultIdleTimeout ends a silent UDP flow.
+const DefaultIdleTimeout = 120 * time.Second
+
+// A Rule is a named set of ports, and what is done with their clients.
+type Rule struct {
+	Name  string
+	Proto policy.Proto
+	// Listen has an entry for each port. A zero address is all of both families,
+	// and port 0 is any free port.
+	Listen []netip.AddrPort
+	// On is the network to listen in; nil is the host's.
+	On *netstack.Stack
+	// To is where the first port forwards to. Later ports map to later ports.
+	To policy.Destination
+	// Door, if set, takes the place of To on a TCP rule. Its clients choose their
+	// own destinations, so protected addresses are closed to them.
+	Door Door
+	// Associates says that the Door opens UDP associations, for which the rule
+	// then has a reserve in the UDP pool.
+	Associates bool
+	// Via names the outbound for flows that no route matches.
+	Via string
+	// User is billed for clients that do not log in; "" is policy.DefaultUser.
+	User string
+	// Admission limits each source.
+	Admission policy.AdmissionLimits
+	// IdleTimeout ends a silent UDP flow; zero means DefaultIdleTimeout.
+	IdleTimeout time.Duration
+}
+
+// A Door does the handshake of a proxy protocol.
+type Door interface {
+	// Serve runs on a goroutine of its own. When it returns, the client is
+	// closed, unless Serve has called Flow.Splice.
+	Serve(*Client)
+}
+
+// RuleState is whether a rule takes new flows.
+type RuleState string
+
+// The states of a rule.
+const (
+	Pending   RuleState = "pending" // a port has not bound; the others serve
+	Accepting RuleState = "accepting"
+	Retiring  RuleState = "retiring"
+)
+
+// RuleStatus is a rule at one moment.
+type RuleStatus struct {
+	State RuleState
+	// Err says why the rule is Pending.
+	Err error
+	// Addrs are the ports that are bound.
+	Addrs []netip.AddrPort
+	// Flows counts the slots that the rule's clients hold, in both pools.
+	Flows int
+	// Dropped counts datagrams that were allowed but could not be carried.
+	Dropped uint64
+}
+
+// A liveRule is what outlasts changes to a Rule, for as long as its name stays.
+type liveRule struct {
+	ctx     context.Context // ends when the rule is removed
+	remove  context.CancelCauseFunc
+	sources *policy.Sources
+	flows   atomic.Int64
+	dropped atomic.Uint64
+}
+
+// A binding is one version of a rule at one of its ports. A flow keeps the
+// binding that it came in by.
+type binding struct {
+	*Rule
+	live *liveRule
+	port *port
+	to   policy.Destination
+}
