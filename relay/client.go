@@ -40,8 +40,8 @@ func (c *Client) serve() {
 
 func (c *Client) forward() {
 	if lease, refusal := c.Owner(); refusal == nil {
-		if flow, refusal := c.Connect(lease, c.slot.to); refusal == nil {
-			flow.Splice(nil)
+		if flow, refusal := c.Connect(lease, c.slot.to, nil); refusal == nil {
+			flow.Splice()
 			return
 		}
 	}
@@ -65,10 +65,14 @@ func (c *Client) Login(name, password string) (*policy.Lease, *Refusal) {
 	return c.slot.checkLease(c.slot.path().options.Users.Login(c.slot.src.Addr(), name, password))
 }
 
-// Owner returns the lease of the rule's user, for a client that does not log in.
+// Owner returns the lease of the peer's or the rule's user, for a client that
+// does not log in.
 func (c *Client) Owner() (*policy.Lease, *Refusal) { return c.slot.owner() }
 
 func (s slot) owner() (*policy.Lease, *Refusal) {
+	if s.Tunnel != "" {
+		return s.checkLease(s.path().options.Users.PeerLease(s.Tunnel, s.src.Addr()))
+	}
 	return s.checkLease(s.path().options.Users.Lease(cmp.Or(s.User, policy.DefaultUser)))
 }
 
@@ -84,12 +88,12 @@ func (s slot) checkLease(lease *policy.Lease, denial *policy.Denial) (*policy.Le
 // Connect takes the client's request down the path as far as the dial. Answer
 // the client, then call Flow.Splice, or Flow.Close if that failed. Nothing else
 // may read from the client meanwhile: one that leaves gives up its place in the
-// queue.
-func (c *Client) Connect(lease *policy.Lease, dst policy.Destination) (*Flow, *Refusal) {
+// queue. early is what the door has read beyond its handshake.
+func (c *Client) Connect(lease *policy.Lease, dst policy.Destination, early []byte) (*Flow, *Refusal) {
 	f, refusal := c.slot.openFlow(lease, dst)
 	if refusal == nil {
-		f.client = c
-		refusal = f.connect(c.watchForLeaving)
+		f.client, f.early = c, early
+		refusal = f.connect()
 	}
 	if refusal != nil {
 		return nil, refusal
@@ -106,7 +110,7 @@ func (c *Client) Dial(ctx context.Context, lease *policy.Lease, dst policy.Desti
 		return nil, refusal
 	}
 	defer context.AfterFunc(ctx, func() { f.cancel(errClientLeft) })()
-	if refusal := f.connect(nil); refusal != nil {
+	if refusal := f.connect(); refusal != nil {
 		return nil, refusal
 	}
 	return f, nil
@@ -133,7 +137,7 @@ var errClientLeft = errors.New("the client left")
 
 // watchForLeaving calls left if the client resets, or closes with nothing sent.
 // One that has sent something and half-closed is still waiting for its answer.
-func (c *Client) watchForLeaving(left func()) (stop func()) {
+func (c *Client) watchForLeaving(spoke bool, left func()) (stop func()) {
 	const pollEvery = 250 * time.Millisecond
 	stopped, done := make(chan struct{}), make(chan struct{})
 	go func() {
@@ -142,7 +146,7 @@ func (c *Client) watchForLeaving(left func()) (stop func()) {
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
-		for err == nil && c.Buffered() > 0 {
+		for err == nil && (spoke || c.Buffered() > 0) {
 			select {
 			case <-stopped:
 				return

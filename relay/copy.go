@@ -22,9 +22,8 @@ const (
 var copyBuffers = sync.Pool{New: func() any { return new([copyBufferSize]byte) }}
 
 // Splice joins a flow from Connect to its client. Copying starts once the door's
-// Serve has returned, with early, which is what the client sent after its
-// handshake and the door has already read. The flow then owns the client.
-func (f *Flow) Splice(early []byte) { f.early, f.client.spliced = early, f }
+// Serve has returned, and the flow then owns the client.
+func (f *Flow) Splice() { f.client.spliced = f }
 
 // Conn returns the far side of a flow from Dial, behind its Gate. Closing it
 // closes the flow.

@@ -17,12 +17,11 @@ const (
 )
 
 // connect routes, queues and dials a TCP flow, and closes it if that fails.
-// watch, if not nil, tells when a queued flow's client has left.
-func (f *Flow) connect(watch func(left func()) (stop func())) *Refusal {
+func (f *Flow) connect() *Refusal {
 	r, err := f.route(f.slot.path().routing.Load(), f.dst)
 	f.report(&r, r.Reports)
 	if err == nil {
-		err = f.waitTurn(&r, watch)
+		err = f.waitTurn(&r)
 	}
 	if err == nil {
 		err = f.dial(&r)
@@ -40,13 +39,13 @@ func (f *Flow) connect(watch func(left func()) (stop func())) *Refusal {
 	return f.slot.path().record(f.refusal(dialReason(err), err, f.dst, r.Via))
 }
 
-func (f *Flow) waitTurn(r *route, watch func(left func()) (stop func())) error {
+func (f *Flow) waitTurn(r *route) error {
 	if f.gate.TryTurn() {
 		return nil
 	}
 	f.set(Queued, r.Via, netip.Addr{})
-	if watch != nil {
-		defer watch(func() { f.cancel(errClientLeft) })()
+	if f.client != nil {
+		defer f.client.watchForLeaving(len(f.early) > 0, func() { f.cancel(errClientLeft) })()
 	}
 	return f.gate.WaitTurn()
 }

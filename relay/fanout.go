@@ -78,7 +78,7 @@ func (s slot) openFanOut(lease *policy.Lease, reply func([]Datagram) (int, error
 	return f, nil
 }
 
-// Gate returns the association's gate, to charge the bytes of a door's headers.
+// Gate returns the association's gate, to charge the bytes of its handshake.
 func (f *FanOut) Gate() *meter.Gate { return f.flow.gate }
 
 // Drop counts datagrams that the door could not pass on.

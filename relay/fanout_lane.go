@@ -36,21 +36,25 @@ type heldDatagram struct {
 	link     *subLink
 }
 
-// headerBytes is what IP and UDP add to a datagram.
-func headerBytes(d *Datagram) int {
-	if d.Remote.Addr().Is4() {
-		return 28
+// headerBytes is what IP and UDP add to a datagram, and behind a door SOCKS5.
+func (f *FanOut) headerBytes(d *Datagram) int {
+	ip, socks := 28, 10
+	if d.Remote.Addr().Is6() {
+		ip, socks = 48, 22
 	}
-	return 48
+	if f.flow.slot.Associates {
+		return ip + socks
+	}
+	return ip
 }
 
-func rawSize(d *Datagram) int { return len(d.Payload) + headerBytes(d) }
+func (f *FanOut) rawSize(d *Datagram) int { return len(d.Payload) + f.headerBytes(d) }
 
 // forwardLocked sends what the gate lets through now, and holds the rest.
 func (f *FanOut) forwardLocked(l *lane, link *subLink, batch []Datagram) {
 	for len(l.backlog) == 0 && len(batch) > 0 {
 		passed := 0
-		for size := 0; passed < len(batch) && size < maxRunBytes && f.flow.gate.TryDatagram(l.dir, rawSize(&batch[passed])); passed++ {
+		for size := 0; passed < len(batch) && size < maxRunBytes && f.flow.gate.TryDatagram(l.dir, f.rawSize(&batch[passed])); passed++ {
 			size += len(batch[passed].Payload)
 		}
 		if passed == 0 {
@@ -88,7 +92,7 @@ func (f *FanOut) drain(l *lane) {
 	for len(l.backlog) > 0 {
 		first := l.backlog[0]
 		l.mu.Unlock()
-		err := f.flow.gate.PassDatagram(l.dir, rawSize(&first.datagram[0]))
+		err := f.flow.gate.PassDatagram(l.dir, f.rawSize(&first.datagram[0]))
 		l.mu.Lock()
 		if err == nil && f.flow.ctx.Err() == nil {
 			f.transmitLocked(l, first.link, l.backlog[0].datagram[:])
@@ -110,7 +114,7 @@ func (f *FanOut) transmitLocked(l *lane, link *subLink, batch []Datagram) {
 	for len(batch) > 0 {
 		var payload, headers int
 		for i := range batch {
-			payload, headers = payload+len(batch[i].Payload), headers+headerBytes(&batch[i])
+			payload, headers = payload+len(batch[i].Payload), headers+f.headerBytes(&batch[i])
 		}
 		var sent int
 		var err error
@@ -120,7 +124,7 @@ func (f *FanOut) transmitLocked(l *lane, link *subLink, batch []Datagram) {
 			sent, err = f.reply(batch)
 		}
 		for i := sent; i < len(batch); i++ {
-			payload, headers = payload-len(batch[i].Payload), headers-headerBytes(&batch[i])
+			payload, headers = payload-len(batch[i].Payload), headers-f.headerBytes(&batch[i])
 		}
 		f.flow.gate.ChargeDatagram(l.dir, payload, headers)
 		if err == nil {
@@ -132,7 +136,7 @@ func (f *FanOut) transmitLocked(l *lane, link *subLink, batch []Datagram) {
 			lost = lost[:1]
 		}
 		for i := range lost {
-			f.flow.gate.Refund(l.dir, rawSize(&lost[i]))
+			f.flow.gate.Refund(l.dir, f.rawSize(&lost[i]))
 		}
 		if l.dir == meter.Up && errors.Is(err, syscall.ENETUNREACH) {
 			f.refuse(err, policy.AddrDestination(lost[0].Remote), f.aim.via, 1)

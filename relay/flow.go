@@ -81,6 +81,9 @@ func (f *Flow) Status() FlowStatus {
 // the flow back, or to move it in the queue.
 func (f *Flow) Gate() *meter.Gate { return f.gate }
 
+// Context ends when the flow does, with the reason as its cause.
+func (f *Flow) Context() context.Context { return f.ctx }
+
 // Kill resets the flow.
 func (f *Flow) Kill() { f.cancel(errKilled) }
 

@@ -22,6 +22,9 @@ type Rule struct {
 	Listen []netip.AddrPort
 	// On is the network to listen in; nil is the host's.
 	On *netstack.Stack
+	// Tunnel, if set, is On's name in policy.Admission. Clients that do not log in
+	// are then billed to the user of the peer that they come from, not to User.
+	Tunnel string
 	// To is where the first port forwards to. Later ports map to later ports.
 	To policy.Destination
 	// Door, if set, takes the place of To on a TCP rule. Its clients choose their
