@@ -193,18 +193,20 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 // CloseWrite ends the sending direction once what was written has been sent.
 func (c *Conn) CloseWrite() error { return toError(c.endpoint.Shutdown(tcpip.ShutdownWrite)) }
 
-// Linger waits, after CloseWrite, until the peer has acknowledged everything and
-// closed too, or the connection has failed. No kernel finishes the sending for a
-// process that exits, so call it before closing the stack.
+// Linger waits, after CloseWrite, until the peer has acknowledged everything or
+// the connection has failed. No kernel finishes the sending for a process that
+// exits, so call it before closing the stack.
 func (c *Conn) Linger(ctx context.Context) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
-	for !c.closed.Load() {
-		if state := c.state(); state == tcp.StateTimeWait || state == tcp.StateClose || state == tcp.StateError {
+	for pause := 10 * time.Millisecond; !c.closed.Load(); pause = min(2*pause, time.Second) {
+		switch c.state() {
+		case tcp.StateFinWait2, tcp.StateTimeWait, tcp.StateClose, tcp.StateError:
 			return
 		}
 		select {
 		case <-c.writable.ready:
+		case <-time.After(pause): // FIN-WAIT-2 comes with no event
 		case <-ctx.Done():
 			return
 		}

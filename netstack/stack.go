@@ -74,8 +74,13 @@ type Stack struct {
 // New returns a running stack whose TCP flows draw on buffers. A nil budget
 // gives the stack one of its own.
 func New(config Config, buffers *BufferBudget) (*Stack, error) {
+	return newStack(config, buffers, tcpip.NewStdClock())
+}
+
+func newStack(config Config, buffers *BufferBudget, clock tcpip.Clock) (*Stack, error) {
 	s := &Stack{
 		gvisor: stack.New(stack.Options{
+			Clock:              clock,
 			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
 			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol, icmp.NewProtocol4, icmp.NewProtocol6},
 		}),
@@ -96,7 +101,9 @@ func New(config Config, buffers *BufferBudget) (*Stack, error) {
 func (s *Stack) start() tcpip.Error {
 	for _, option := range []tcpip.SettableTransportProtocolOption{
 		new(tcpip.TCPSACKEnabled(true)),
-		new(tcpip.CongestionControlOption("cubic")),
+		// gVisor's CUBIC can take its window to zero after a timeout, which stalls
+		// the stream for good.
+		new(tcpip.CongestionControlOption("reno")),
 		// Buffers are sized by BufferBudget, not by gVisor, but only with
 		// moderation on does it offer a window scale that fits the largest.
 		new(tcpip.TCPModerateReceiveBufferOption(true)),

@@ -1,0 +1,73 @@
+package netstack
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestDatagramsArriveWhole(t *testing.T) {
+	w := newWire(t, nil, nil)
+	got := make(chan Datagram, 1)
+	if _, err := w.far.ListenUDP(at(netip.Addr{}, 7), func(batch []Datagram) {
+		got <- Datagram{Payload: bytes.Clone(batch[0].Payload), Local: batch[0].Local, Remote: batch[0].Remote}
+	}); err != nil {
+		t.Fatal(err)
+	}
+	socket, err := w.near.ListenUDP(netip.AddrPort{}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for from, to := range map[netip.Addr]netip.Addr{near4: far4, near6: far6} {
+		for _, size := range []int{0, 1, 1372, 1373, 1392, 1393, 9000, 65_000} {
+			payload := bytes.Repeat([]byte("abcdefg"), size)[:size]
+			if _, err := socket.Send([]Datagram{{Payload: payload, Remote: at(to, 7)}}); err != nil {
+				t.Fatal(err)
+			}
+			select {
+			case d := <-got:
+				if !bytes.Equal(d.Payload, payload) || d.Local != at(to, 7) || d.Remote != at(from, socket.Addr().Port()) {
+					t.Errorf("%d bytes to %s came as %d from %s to %s", size, to, len(d.Payload), d.Remote, d.Local)
+				}
+			case <-time.After(10 * time.Second):
+				t.Fatalf("%d bytes to %s were lost", size, to)
+			}
+		}
+	}
+	if n, err := socket.Send([]Datagram{{Payload: make([]byte, 65_508), Remote: at(far4, 7)}}); n != 0 || !errors.Is(err, syscall.EMSGSIZE) {
+		t.Errorf("too large: %d, %v", n, err)
+	}
+}
+
+func TestUDPPortsAreExclusive(t *testing.T) {
+	s := newWire(t, nil, nil).far
+	first, err := s.ListenUDP(at(far4, 7), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for addr, want := range map[netip.Addr]error{far4: syscall.EADDRINUSE, {}: syscall.EADDRINUSE, near4: syscall.EADDRNOTAVAIL} {
+		if _, err := s.ListenUDP(at(addr, 7), nil); !errors.Is(err, want) {
+			t.Errorf("%s: %v, want %v", addr, err, want)
+		}
+	}
+	first.Close()
+	if _, err := s.ListenUDP(at(netip.Addr{}, 7), nil); err != nil {
+		t.Errorf("after Close: %v", err)
+	}
+}
+
+func TestADamagedDatagramIsNotDelivered(t *testing.T) {
+	w, delivered := newWire(t, nil, nil), 0
+	if _, err := w.far.ListenUDP(at(far4, 7), func(batch []Datagram) { delivered += len(batch) }); err != nil {
+		t.Fatal(err)
+	}
+	good := appendDatagram(nil, at(near4, 1), at(far4, 7), []byte("hello"))
+	bad := bytes.Clone(good)
+	bad[len(bad)-1]++
+	if _, err := w.far.Device().Write([][]byte{good, bad, good}, 0); err != nil || delivered != 2 {
+		t.Errorf("%d delivered, %v", delivered, err)
+	}
+}
