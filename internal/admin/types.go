@@ -76,6 +76,8 @@ type Rule struct {
 	Via      string            `json:"via"`
 	Flows    int               `json:"flows"`
 	Refusals map[string]uint64 `json:"refusals"`
+	// Dropped counts datagrams that were allowed but could not be carried.
+	Dropped uint64 `json:"dropped"`
 }
 
 // Tunnel is the health of a tunnel.
@@ -109,9 +111,11 @@ type Node struct {
 	RateLimit uint64 `json:"rate_limit,omitempty"`
 	UpLimit   uint64 `json:"up_limit,omitempty"`
 	DownLimit uint64 `json:"down_limit,omitempty"`
+	AtLimit   bool   `json:"at_limit,omitempty"`
 	Quota     *Quota `json:"quota,omitempty"`
 	Running   int    `json:"running,omitempty"`
 	Queued    int    `json:"queued,omitempty"`
+	Paused    int    `json:"paused,omitempty"`
 }
 
 // Quota is how much of an allowance is spent.
@@ -125,6 +129,8 @@ type Quota struct {
 type AltSpeed struct {
 	On bool   `json:"on"`
 	By string `json:"by,omitempty"`
+	// Until is the schedule's next change.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // Flow is one TCP stream or UDP association.
@@ -142,6 +148,8 @@ type Flow struct {
 	Down    uint64    `json:"down"`
 	// Position is a queued flow's place in line, from 1.
 	Position int `json:"position,omitempty"`
+	// HeldBy names the setting that the flow is waiting for, and whose it is.
+	HeldBy string `json:"held_by,omitempty"`
 }
 
 // Applied is the result of a change that was committed.

@@ -2,8 +2,6 @@ package config
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -11,8 +9,6 @@ import (
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/tunnel"
 )
-
-const maxPassword = 255 // what a SOCKS5 login can carry
 
 func checkAllowance(decl declaration, a Allowance) error {
 	switch {
@@ -53,13 +49,12 @@ func (s *State) checkGroups() error {
 func (s *State) checkUsers() error {
 	for _, name := range sortedNames(s.Users) {
 		user, decl := s.Users[name], s.declared("user", name)
-		if err := cmp.Or(refer(decl, "group", "group", user.Group, s.Groups), checkAllowance(decl, user.Allowance), readPassword(decl, &user)); err != nil {
+		if err := cmp.Or(refer(decl, "group", "group", user.Group, s.Groups), checkAllowance(decl, user.Allowance)); err != nil {
 			return err
 		}
 		if user.Password != "" && strings.Contains(name, ":") {
 			return decl.errorf("", "a name with a colon cannot log in to an HTTP proxy; choose another")
 		}
-		s.Users[name] = user
 	}
 	s.imply(policy.DefaultUser)
 	return nil
@@ -70,37 +65,6 @@ func (s *State) imply(user string) {
 	if _, ok := s.Users[user]; !ok {
 		s.Users[user] = User{}
 	}
-}
-
-func readPassword(decl declaration, user *User) error {
-	key := "password"
-	switch {
-	case user.Password != "" && user.PasswordEnv+user.PasswordFile != "", user.PasswordEnv != "" && user.PasswordFile != "":
-		return decl.errorf("", "want only one of password, password_env and password_file")
-	case user.PasswordEnv != "":
-		key, user.Password = "password_env", Secret(os.Getenv(user.PasswordEnv))
-		if user.Password == "" {
-			return decl.errorf(key, "that variable is empty or not set; set it in wgft's environment")
-		}
-	case user.PasswordFile != "":
-		key = "password_file"
-		if decl.doc.dir == "" && !filepath.IsAbs(user.PasswordFile) {
-			return decl.errorf(key, "want a full path, since the daemon reads the file")
-		}
-		name := decl.doc.resolve(user.PasswordFile)
-		text, err := readText(name)
-		if err != nil {
-			return decl.errorf(key, "cannot read %q: %w", name, err)
-		}
-		user.Password = Secret(strings.TrimRight(string(text), "\r\n"))
-		if user.Password == "" || strings.ContainsAny(string(user.Password), "\r\n") {
-			return decl.errorf(key, "want the password alone, on one line, in %q", name)
-		}
-	}
-	if len(user.Password) > maxPassword {
-		return decl.errorf(key, "want a password of at most %d bytes", maxPassword)
-	}
-	return nil
 }
 
 // bindPeers gives a user to each peer that can open a flow: the one who claims

@@ -236,10 +236,6 @@ func FuzzConfig(f *testing.F) {
 		if got := encode(reflect.ValueOf(*again), true); !reflect.DeepEqual(got, want) {
 			t.Fatalf("read back %v, want %v", got, want)
 		}
-		for name, user := range d.Users {
-			user.PasswordFile = "" // a fuzzer must not choose files to read
-			d.Users[name] = user
-		}
 		if s, err := Merge(d); err == nil {
 			s.Settings()
 		}

@@ -120,7 +120,7 @@ type Rule struct {
 	On                string   `key:"on" help:"listen inside this tunnel, not on the host"`
 	To                Target   `key:"to" help:"HOST:PORT that a forward leads to"`
 	Via               string   `key:"via" help:"a tunnel, an outbound, direct or block"`
-	User              string   `key:"user" help:"who pays for flows that have no login"`
+	User              string   `key:"user" help:"who pays for flows that have no login; with auth, the only user who may log in"`
 	Auth              *bool    `key:"auth" help:"ask a proxy's clients to log in (default true off loopback)"`
 	IdleTimeout       Duration `key:"idle_timeout" help:"silence that ends a UDP flow (default 2m)"`
 	AllowFrom         []CIDR   `key:"allow_from" help:"admit only these sources"`

@@ -95,7 +95,7 @@ func FromEntities(origin string, entities []Entity) (*Document, error) {
 			holder.SetMapIndex(reflect.ValueOf(e.Name), value)
 		}
 	}
-	return d, nil
+	return d, d.readPasswords()
 }
 
 func toNode(value any) *node {

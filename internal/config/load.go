@@ -105,7 +105,7 @@ func (d *Document) readTOML(name string) error {
 		}
 		d.Tunnels[name] = t
 	}
-	return nil
+	return d.readPasswords()
 }
 
 func (d *Document) parse(text []byte) error {

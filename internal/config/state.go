@@ -18,7 +18,7 @@ import (
 )
 
 // State is the whole of what the daemon should be doing: checked, with
-// defaults filled in and passwords read. It must not be changed.
+// defaults filled in. It must not be changed.
 type State struct {
 	Document
 	// Tree holds the limits of the root, the groups and the users.
@@ -152,19 +152,22 @@ func (s *State) warnf(decl declaration, key, format string, args ...any) {
 	s.Warnings = append(s.Warnings, decl.errorf(key, format, args...).Error())
 }
 
-// FlowLimits returns the budgets of the Resource Guard.
-func (s *State) FlowLimits() resource.Limits {
-	return resource.Limits{TCPTotal: s.Limits.TCPFlows, UDPTotal: s.Limits.UDPFlows}
+// FlowLimits returns the budgets of the Resource Guard, with their defaults.
+func (d *Document) FlowLimits() (resource.Limits, error) {
+	for i, n := range []int{d.Limits.TCPFlows, d.Limits.UDPFlows} {
+		at := path{"limits", []string{"tcp_flows", "udp_flows"}[i]}
+		if _, set := d.places[at.id()]; set && (n < resource.TotalMin || n > resource.TotalMax) {
+			return resource.Limits{}, d.errorf(at, "want %d to %d flows; got %d", resource.TotalMin, resource.TotalMax, n)
+		}
+	}
+	return resource.Limits{TCPTotal: d.Limits.TCPFlows, UDPTotal: d.Limits.UDPFlows}.WithDefaults(), nil
 }
 
 func (s *State) checkNode(d *Document) error {
-	for i, n := range []int{s.Limits.TCPFlows, s.Limits.UDPFlows} {
-		at := path{"limits", []string{"tcp_flows", "udp_flows"}[i]}
-		if _, set := d.places[at.id()]; set && (n < resource.TotalMin || n > resource.TotalMax) {
-			return d.errorf(at, "want %d to %d flows; got %d", resource.TotalMin, resource.TotalMax, n)
-		}
+	limits, err := d.FlowLimits()
+	if err != nil {
+		return err
 	}
-	limits := s.FlowLimits().WithDefaults()
 	s.Limits.TCPFlows, s.Limits.UDPFlows = limits.TCPTotal, limits.UDPTotal
 
 	alt, decl := s.Bandwidth.Alt, declaration{d, path{"bandwidth", "alt"}}

@@ -67,10 +67,25 @@ func (d *Dir) open() error {
 		return err
 	}
 	locked, err := d.lock.TryLock()
-	if err == nil && !locked {
+	switch {
+	case err != nil:
+		return err
+	case !locked:
 		return ErrInUse
 	}
-	return err
+	if err := d.tryWriting(); err != nil {
+		return errors.Join(err, d.Close())
+	}
+	return nil
+}
+
+// tryWriting is needed because an old lock file can be locked on a read-only disk.
+func (d *Dir) tryWriting() error {
+	f, err := os.CreateTemp(d.Path, lockName+".*")
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Close(), os.Remove(f.Name()))
 }
 
 // makePrivate leaves alone a directory that others use, such as /tmp.
@@ -94,16 +109,13 @@ func (d *Dir) makePrivate() error {
 }
 
 func isOurs(name string) bool {
-	for _, pattern := range []string{lockName, socketName, "wgft.db*", "refusals*.log"} {
+	for _, pattern := range []string{lockName + "*", socketName, "wgft.db*", "refusals*.log"} {
 		if ok, _ := filepath.Match(pattern, name); ok {
 			return true
 		}
 	}
 	return false
 }
-
-// Store returns the path of the SQLite store.
-func (d *Dir) Store() string { return filepath.Join(d.Path, "wgft.db") }
 
 // RefusalLog returns the path of the refusal log.
 func (d *Dir) RefusalLog() string { return filepath.Join(d.Path, "refusals.log") }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/daemon"
+)
+
+// declaringFlags adds the flags that agent and check share.
+func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
+	flags := cmd.Flags()
+	flags.StringVar(&args.Proxy, "proxy", "", "`address` of the SOCKS5 and HTTP proxy, or off (default "+config.DefaultProxy+" for a .conf)")
+	flags.BoolVar(&args.NoAuth, "no-auth", false, "let --proxy serve without a login even off loopback")
+	flags.StringSliceVar(&args.DNS, "dns", nil, "`address` of a resolver inside the tunnel, or host for the host's own")
+	flags.StringArrayVarP(&args.Local, "local", "L", nil, "forward a port of this host through the tunnel: `[udp/][ADDR:]PORT:HOST:PORT`")
+	flags.StringArrayVarP(&args.Remote, "remote", "R", nil, "forward a port inside the tunnel to this host's network: `[udp/][ADDR:]PORT:HOST:PORT`")
+	cmd.Args = func(cmd *cobra.Command, files []string) error {
+		if len(files) != 1 {
+			return fmt.Errorf("want one FILE: a wg-quick .conf, or a .toml, which can declare several tunnels")
+		}
+		args.File = files[0]
+		return nil
+	}
+	return cmd
+}
+
+func agentCommand() *cobra.Command {
+	var args config.Arguments
+	return declaringFlags(&cobra.Command{
+		Use:   "agent FILE",
+		Short: "Run a proxy and forwards through WireGuard",
+		Example: `  wgft agent wg0.conf
+  wgft agent wg0.conf -L 5432:db.internal:5432 -L udp/5353:10.8.0.1:53
+  wgft agent wgft.toml`,
+		RunE: run(func(cmd *cobra.Command, _ []string) error {
+			return daemon.Run(cmd.Context(), daemon.Options{
+				Load:          args.Load,
+				Instance:      args.Name(),
+				StateDir:      stateDir(cmd),
+				StateOptional: !args.IsTOML(),
+				Version:       version(),
+				Stderr:        cmd.ErrOrStderr(),
+			})
+		}),
+	}, &args)
+}
+
+func checkCommand() *cobra.Command {
+	var args config.Arguments
+	return jsonFlag(declaringFlags(&cobra.Command{
+		Use:   "check FILE",
+		Short: "Validate a file and print its effective settings, without secrets",
+		RunE: run(func(cmd *cobra.Command, _ []string) error {
+			document, err := args.Load()
+			if err != nil {
+				return err
+			}
+			state, err := config.Merge(document)
+			if err != nil {
+				return err
+			}
+			warn(cmd, state.Warnings)
+			settings := state.Settings()
+			text, err := toml.Marshal(settings)
+			if err != nil {
+				return err
+			}
+			return show(cmd, settings, func(w io.Writer, _ config.Settings) { fmt.Fprintf(w, "%s", text) })
+		}),
+	}, &args))
+}

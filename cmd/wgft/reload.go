@@ -1,0 +1,54 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/admin"
+)
+
+func reloadCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reload",
+		Short: "Read the daemon's files again, as SIGHUP does, and report the result",
+		Args:  takes(),
+		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
+			applied, err := client.Reload(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return report(cmd, applied, "reloaded")
+		}),
+	}
+}
+
+// report fails if a rule could not bind, though the change itself holds.
+func report(cmd *cobra.Command, applied admin.Applied, done string) error {
+	warn(cmd, applied.Warnings)
+	var unbound []error
+	for name, cause := range byName(applied.Pending) {
+		unbound = append(unbound, fmt.Errorf("rule %s is pending and will be tried again: %s", name, cause))
+	}
+	if len(unbound) > 0 {
+		return fmt.Errorf("%s, but %w", done, errors.Join(unbound...))
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), done)
+	return err
+}
+
+func altSpeedCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:       "alt-speed on|off",
+		Short:     "Switch to the limits of [bandwidth.alt], or back, until the schedule next changes",
+		ValidArgs: []string{"on", "off"},
+		Args:      cobra.MatchAll(takes("on or off"), cobra.OnlyValidArgs),
+		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {
+			if _, err := client.SetAltSpeed(cmd.Context(), args[0] == "on"); err != nil {
+				return err
+			}
+			return report(cmd, admin.Applied{}, "alt speed is "+args[0])
+		}),
+	}
+}

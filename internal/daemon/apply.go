@@ -1,0 +1,157 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/relay"
+)
+
+// sources are everything that declares a part of the desired state.
+type sources struct {
+	file   *config.Document
+	stored []storedEntity
+}
+
+func (s sources) merge() (*config.State, error) {
+	entities := make([]config.Entity, len(s.stored))
+	for i, stored := range s.stored {
+		entities[i] = stored.Entity
+	}
+	store, err := config.FromEntities(storeOrigin, entities)
+	if err != nil {
+		return nil, err
+	}
+	return config.Merge(s.file, store)
+}
+
+// running is a committed state and what was built for it. It is never changed.
+type running struct {
+	sources
+	state     *config.State
+	tunnels   map[string]*liveTunnel
+	outbounds map[string]*relay.Outbound
+	router    *policy.Router
+}
+
+// Reload reads the files again and applies them.
+func (d *Daemon) Reload(context.Context) (applied admin.Applied, err error) {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	next := d.running.Load().sources
+	if next.file, err = d.options.Load(); err == nil {
+		applied, err = d.apply(next, nil)
+	}
+	if err != nil {
+		d.log.Error("not reloaded, and nothing has changed: " + err.Error())
+		return applied, err
+	}
+	d.log.Info("reloaded")
+	return applied, nil
+}
+
+// apply makes the sources the running state, or changes nothing. keep, if it is
+// not nil, is the last step that may fail. The caller holds d.changing.
+func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
+	select {
+	case <-d.stopping:
+		return admin.Applied{}, admin.Errorf(http.StatusServiceUnavailable, "the daemon is stopping")
+	default:
+	}
+	old := d.running.Load()
+	state, err := from.merge()
+	if err != nil {
+		return admin.Applied{}, err
+	}
+
+	tunnels, err := d.prepareTunnels(old, state)
+	if err != nil {
+		return admin.Applied{}, err
+	}
+	next := &running{sources: from, state: state, tunnels: tunnels.next, router: old.router}
+	next.outbounds = next.outboundsAfter(old)
+	if !reflect.DeepEqual(old.state.Routes, state.Routes) {
+		next.router = policy.NewRouter(state.PolicyRoutes())
+	}
+	before := d.doors.rules()
+	ports := d.doors.prepare(next)
+	if keep != nil {
+		if err := keep(); err != nil {
+			ports.rollback()
+			tunnels.rollback()
+			return admin.Applied{}, err
+		}
+	}
+
+	// What rules lead to is in place before they accept, and goes only after they have let go.
+	tunnels.commit()
+	d.commitUsers(old.state, state)
+	d.path.SetRouting(next.router, next.outbounds)
+	ports.commit()
+	d.running.Store(next)
+	tunnels.closeDropped()
+	return d.announce(old.state, state, before), nil
+}
+
+// outboundsAfter keeps each outbound that has not changed, and so its UDP sockets.
+func (r *running) outboundsAfter(old *running) map[string]*relay.Outbound {
+	outbounds := map[string]*relay.Outbound{config.Direct: old.outbounds[config.Direct]}
+	if outbounds[config.Direct] == nil {
+		outbounds[config.Direct] = relay.Direct()
+	}
+	for name, live := range r.tunnels {
+		if outbounds[name] = old.outbounds[name]; old.tunnels[name] != live {
+			outbounds[name] = relay.Through(live.Stack(), live.Ready)
+		}
+	}
+	for name, want := range r.state.Outbounds {
+		if outbounds[name] = old.outbounds[name]; !reflect.DeepEqual(old.state.Outbounds[name], want) {
+			var addrs []netip.Addr
+			for _, source := range want.Source {
+				addrs = append(addrs, source.Addr)
+			}
+			outbounds[name] = relay.Direct(addrs...)
+		}
+	}
+	return outbounds
+}
+
+// announce logs what is new after a commit, and returns all that the operator should know.
+func (d *Daemon) announce(old, next *config.State, before map[string]relay.RuleStatus) admin.Applied {
+	applied := admin.Applied{Pending: map[string]string{}, Warnings: slices.Clone(next.Warnings)}
+	for _, warning := range without(next.Warnings, old.Warnings) {
+		d.log.Warn(warning)
+	}
+	if next.Limits.TCPFlows != d.limits.TCPTotal || next.Limits.UDPFlows != d.limits.UDPTotal {
+		warning := fmt.Sprintf("tcp_flows and udp_flows stay at %d and %d until wgft is restarted", d.limits.TCPTotal, d.limits.UDPTotal)
+		applied.Warnings = append(applied.Warnings, warning)
+		d.log.Warn(warning)
+	}
+	after := d.doors.rules()
+	for _, name := range slices.Sorted(maps.Keys(after)) {
+		status, rule := after[name], next.Rules[name]
+		if status.Err != nil {
+			applied.Pending[name] = status.Err.Error()
+			d.log.Warn(fmt.Sprintf("rule %s cannot listen: %v", name, status.Err))
+		} else if !slices.Equal(status.Addrs, before[name].Addrs) {
+			d.log.Info(fmt.Sprintf("rule %s: %s", name, describeRule(rule, status)))
+		}
+	}
+	return applied
+}
+
+func without(all, known []string) []string {
+	seen := make(map[string]bool, len(known))
+	for _, s := range known {
+		seen[s] = true
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(s string) bool { return seen[s] })
+}

@@ -1,0 +1,77 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/wgft/wgft/internal/ledger"
+	"github.com/wgft/wgft/internal/refusallog"
+	"github.com/wgft/wgft/internal/statedir"
+	"github.com/wgft/wgft/internal/store"
+	"github.com/wgft/wgft/meter"
+)
+
+const flushTimeout = 5 * time.Second
+
+// disk is what lives in the state directory. In a daemon that runs without
+// one, every field is nil; there is then no admin API to ask for them.
+type disk struct {
+	dir      *statedir.Dir
+	store    *store.Store
+	ledger   *ledger.Ledger
+	refusals io.WriteCloser
+}
+
+// open leaves in k whatever it opened, for close, even if it fails.
+func (k *disk) open(ctx context.Context, options Options, tree *meter.Tree, log *zap.Logger) error {
+	if err := k.claim(options); err != nil {
+		if !options.StateOptional || errors.Is(err, statedir.ErrInUse) {
+			return err
+		}
+		log.Warn("running without a state directory, so with no admin commands, store or refusals.log; --state-dir names another: " + err.Error())
+		return nil
+	}
+	if k.dir.Exposed {
+		log.Warn("other users can enter the state directory " + k.dir.Path + "; give wgft a folder of its own")
+	}
+	var err error
+	if k.store, err = store.Open(ctx, filepath.Join(k.dir.Path, store.FileName)); err != nil {
+		return err
+	}
+	k.refusals = refusallog.RotatedFile(k.dir.RefusalLog())
+	k.ledger, err = ledger.Open(ctx, k.store, tree, log)
+	return err
+}
+
+func (k *disk) claim(options Options) (err error) {
+	path := options.StateDir
+	if path == "" {
+		if path, err = statedir.Default(options.Instance); err != nil {
+			return err
+		}
+	}
+	k.dir, err = statedir.Open(path)
+	return err
+}
+
+// close records the last usage, so it comes after the last flow.
+func (k *disk) close() error {
+	var errs []error
+	if k.ledger != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+		defer cancel()
+		errs = append(errs, k.ledger.Close(ctx))
+	}
+	if k.store != nil {
+		errs = append(errs, k.store.Close())
+	}
+	if k.dir != nil {
+		errs = append(errs, k.dir.Close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,31 @@
+package daemon
+
+import (
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+)
+
+func TestALogThatNobodyReadsBlocksNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, writer := io.Pipe()
+		c := newConsole(writer)
+		log := newLogger(c, false)
+		log.Info("two\nlines\x1b[2J")
+		synctest.Wait()
+		for range cap(c.lines) + 7 {
+			log.Info("more")
+		}
+		go func() {
+			c.close()
+			writer.Close()
+		}()
+		text, _ := io.ReadAll(reader)
+		lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+		first, last := lines[0], lines[len(lines)-1]
+		if len(lines) != cap(c.lines)+2 || !strings.HasSuffix(first, `INFO two\nlines\x1b[2J`) || !strings.HasPrefix(last, "7 lines") {
+			t.Errorf("%d lines, from %q to %q", len(lines), first, last)
+		}
+	})
+}

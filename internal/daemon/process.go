@@ -1,0 +1,85 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/wgft/wgft/resource"
+)
+
+const (
+	drainTimeout = 10 * time.Second
+	lastFlush    = 500 * time.Millisecond // what a second signal still allows
+)
+
+// Run makes this process a daemon, until SIGTERM, SIGINT or the end of ctx.
+// SIGHUP reloads.
+func Run(ctx context.Context, options Options) error {
+	stop, hangup, brokenPipe := make(chan os.Signal, 2), make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, os.Interrupt)
+	signal.Notify(hangup, syscall.SIGHUP)
+	signal.Notify(brokenPipe, syscall.SIGPIPE) // or a closed stderr would end every flow
+	defer signal.Stop(stop)
+	defer signal.Stop(hangup)
+	defer signal.Stop(brokenPipe)
+
+	d, err := Start(ctx, options)
+	if err != nil {
+		return err
+	}
+	d.fitProcess(d.limits)
+	if options.Started != nil {
+		options.Started(d)
+	}
+	go func() { // apart, so that a reload stuck on a file cannot hide a signal to stop
+		for {
+			select {
+			case <-hangup:
+				_, _ = d.Reload(ctx) // it logs its result
+			case <-d.stopping:
+				return
+			}
+		}
+	}()
+	select {
+	case <-stop:
+	case <-ctx.Done():
+	}
+	return d.stopOrBeHurried(stop)
+}
+
+func (d *Daemon) stopOrBeHurried(again <-chan os.Signal) error {
+	drain, cut := context.WithTimeout(context.Background(), drainTimeout)
+	defer cut()
+	stopped := make(chan error, 1)
+	go func() { stopped <- d.Stop(drain) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-again:
+	}
+	cut()
+	select {
+	case <-stopped:
+	case <-time.After(lastFlush):
+	}
+	return errors.New("stopped at once by a second signal")
+}
+
+// fitProcess sizes the Go runtime for the flow budget, and says if the system is too small for it.
+func (d *Daemon) fitProcess(limits resource.Limits) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(limits.MemoryLimit())
+	}
+	const spare = 256 // listeners, the store, admin clients
+	need := uint64(2*limits.TCPTotal + limits.UDPTotal + spare)
+	if have := descriptorLimit(); have < need {
+		d.log.Warn(fmt.Sprintf("the limit on open files is %d, and a full budget of flows needs about %d; raise it (ulimit -n, LimitNOFILE) or lower tcp_flows and udp_flows", have, need))
+	}
+}

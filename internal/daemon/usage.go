@@ -1,0 +1,68 @@
+package daemon
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/meter"
+)
+
+// maxPeriods bounds the queries that one call makes of the store.
+const maxPeriods = 2000
+
+// Usage reads the ledger, with the bytes that it has not yet flushed.
+func (d *Daemon) Usage(ctx context.Context, query admin.UsageQuery) ([]admin.Usage, error) {
+	periods, err := splitPeriods(query)
+	if err != nil {
+		return nil, err
+	}
+	rows := []admin.Usage{}
+	for _, p := range periods {
+		accounts, err := d.disk.ledger.Usage(ctx, p.from, p.to)
+		if err != nil {
+			return nil, err
+		}
+		for _, u := range accounts {
+			row := admin.Usage{Period: p.label, Up: u.Up, Down: u.Down}
+			switch {
+			case u.Account.Kind == meter.KindUser && !query.ByGroup:
+				row.User = u.Account.Name
+			case u.Account.Kind == meter.KindGroup && query.ByGroup:
+				row.Group = u.Account.Name
+			default:
+				continue
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows, nil
+}
+
+type period struct {
+	label    string
+	from, to time.Time
+}
+
+func splitPeriods(query admin.UsageQuery) ([]period, error) {
+	var periods []period
+	for from := query.From; from.Before(query.To); {
+		p := period{from: from, to: query.To}
+		switch query.Per {
+		case "hour":
+			p.label, p.to = from.Format("2006-01-02T15:04Z"), from.Add(time.Hour)
+		case "day":
+			p.label, p.to = from.Format(time.DateOnly), from.AddDate(0, 0, 1)
+		case "month":
+			p.label = from.Format("2006-01")
+			if _, end := meter.Month.Bounds(from); end.Before(p.to) {
+				p.to = end
+			}
+		}
+		if periods, from = append(periods, p), p.to; len(periods) > maxPeriods {
+			return nil, admin.Errorf(http.StatusBadRequest, "that is more than the limit of %d %ss; choose a shorter period", maxPeriods, query.Per)
+		}
+	}
+	return periods, nil
+}
