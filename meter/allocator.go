@@ -29,7 +29,7 @@ const (
 // allocator decides whose transfer goes next.
 type allocator struct {
 	top      *node // above the root and above every node that ignores its parent
-	sleepers heapOf[*sleeper]
+	sleepers claims
 	alarm    alarm
 	serial   uint64
 }
@@ -64,24 +64,29 @@ func (a *allocator) next() uint64 {
 
 // admit grants l's transfer if it need not wait.
 func (a *allocator) admit(l *lane, now time.Duration) (granted int, ok bool) {
-	if len(a.sleepers) > 0 && a.sleepers[0].until <= now {
+	if a.sleeperDue(now) {
 		a.dispatch(now) // the alarm is late, and those who waited come first
 	}
-	l.rival().settle(true, now)
-	for n := range l.user().competing {
-		n.rival(l.dir).settle(n.share.waiting == 0, now)
-	}
+	a.arrive(l, now)
 
 	child, small := l.rival(), l.small()
 	first, owed := true, false
 	for n := range l.user().competing {
 		first, owed = first && child.leads(small), owed || child.owed()
-		if debt := n.debt(l.dir, now); debt > 0 && (!first || debt > n.share.margin(small, owed, now)) {
+		if debt := n.delay(l.dir, now); debt > 0 && (!first || debt > n.share.margin(small, owed, now)) {
 			return 0, false
 		}
 		child = n.rival(l.dir)
 	}
 	return a.grant(l, now), true
+}
+
+// arrive settles the standing of l, and of each level that had nobody waiting.
+func (a *allocator) arrive(l *lane, now time.Duration) {
+	l.rival().settle(true, now)
+	for n := range l.user().competing {
+		n.rival(l.dir).settle(n.share.waiting == 0, now)
+	}
 }
 
 // margin returns the debt on which a transfer that is first in line may start.
@@ -184,7 +189,7 @@ func (a *allocator) offer(from *node, now time.Duration) {
 				queue.drop(c)
 				continue
 			}
-			if debt := n.debt(dir, now); debt > 0 {
+			if debt := n.delay(dir, now); debt > 0 {
 				queue.drop(c)
 				sleep = min(cmp.Or(sleep, debt), debt)
 				continue
@@ -199,39 +204,54 @@ func (a *allocator) offer(from *node, now time.Duration) {
 			a.sleepers.drop(&s.sleep)
 			continue
 		}
-		s.sleep.until = now + sleep
+		s.sleep.key = int64(now + sleep)
 		a.sleepers.put(&s.sleep)
 	}
+	a.setAlarm(now)
+}
+
+func (a *allocator) sleeperDue(now time.Duration) bool {
+	return len(a.sleepers) > 0 && a.sleepers[0].key <= int64(now)
+}
+
+func (a *allocator) setAlarm(now time.Duration) {
 	if len(a.sleepers) > 0 {
-		a.alarm.set(a.sleepers[0].until, now)
+		a.alarm.set(time.Duration(a.sleepers[0].key), now)
 	}
 }
 
 // dispatch grants every waiting transfer that can go.
 func (a *allocator) dispatch(now time.Duration) {
-	for len(a.sleepers) > 0 && a.sleepers[0].until <= now {
+	for a.sleeperDue(now) {
 		a.offer(a.sleepers[0].node, now)
 	}
 	for l := a.pick(); l != nil; l = a.pick() {
 		a.dequeue(l, now)
 		l.result <- a.grant(l, now)
 	}
-	if len(a.sleepers) > 0 {
-		a.alarm.set(a.sleepers[0].until, now)
-	}
+	a.setAlarm(now)
 }
 
 // pick follows the best claims down from the top, to a lane or to nothing.
 func (a *allocator) pick() *lane {
-	s := &a.top.share
-	open := [2]bool{len(s.queues[Up]) > 0, len(s.queues[Down]) > 0}
-	for open[Up] || open[Down] {
-		c := s.next(open)
+	n, dir := a.top, Up
+	open := [2]bool{len(n.share.queues[Up]) > 0, len(n.share.queues[Down]) > 0}
+	for {
+		switch {
+		case open[Up] && open[Down]:
+			dir = n.choose(dir)
+		case open[Up]:
+			dir = Up
+		case open[Down]:
+			dir = Down
+		default:
+			return nil
+		}
+		c := n.share.queues[dir][0]
 		if c.lane != nil {
 			return c.lane
 		}
-		s = &c.node.share
-		open = [2]bool{open[Up] && s.claims[Up].queued(), open[Down] && s.claims[Down].queued()}
+		n = c.node
+		open = [2]bool{open[Up] && n.share.claims[Up].queued(), open[Down] && n.share.claims[Down].queued()}
 	}
-	return nil
 }

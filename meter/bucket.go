@@ -97,11 +97,11 @@ func (b *bucket) charge(n int, now time.Duration) {
 	}
 }
 
-// skim debits n bytes, but never into debt.
-func (b *bucket) skim(n int, now time.Duration) {
-	if n > 0 && b.debt(now) == 0 {
+// skim debits n bytes, but leaves keep of the rate, and so never a debt.
+func (b *bucket) skim(n int, keep, now time.Duration) {
+	if n > 0 && b.debt(now-keep) == 0 {
 		b.charge(n, now)
-		b.zeroAt = min(b.zeroAt, now)
+		b.zeroAt = min(b.zeroAt, now-keep)
 	}
 }
 

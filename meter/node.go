@@ -133,7 +133,8 @@ func (u *UserCounter) publishPath() {
 
 // competing yields n and each ancestor whose rates it obeys.
 func (n *node) competing(yield func(*node) bool) {
-	for ; n.above != nil && yield(n); n = n.above {
+	for n.above != nil && yield(n) {
+		n = n.above
 	}
 }
 
@@ -167,8 +168,8 @@ func (n *node) debit(dir Direction, bytes int, now time.Duration) {
 	for m := n; m != nil; m = m.parent {
 		m.fresh = false
 		if ignored {
-			m.both.skim(bytes, now)
-			m.each[dir].skim(bytes, now)
+			m.both.skim(bytes, max(m.reserve(Up), m.reserve(Down)), now)
+			m.each[dir].skim(bytes, 0, now)
 		} else {
 			m.both.charge(bytes, now)
 			m.each[dir].charge(bytes, now)

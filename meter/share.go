@@ -1,6 +1,9 @@
 package meter
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Siblings share by start-time fair queuing. Each has a tag, which advances by
 // the bytes it is granted times its stride; the lowest tag goes next; and the
@@ -17,8 +20,10 @@ const (
 	// pays in full, so it gains latency and no bandwidth.
 	headStartTurns = 3
 
-	// How far one direction may lead the other on a rate that they share.
-	skewTurns = 4
+	// How far one direction may lead the other on a rate that they share, and how
+	// much of the balance the leader leaves while the other waits.
+	skewTurns    = 4
+	reserveTurns = 4
 )
 
 // share is a node's state as a parent that serves and as a child that competes.
@@ -29,14 +34,14 @@ type share struct {
 	epoch  uint64 // changes when tags stop being comparable with clock
 	clock  [2]int64
 	skew   int64 // bytes up less bytes down, recently
-	queues [2]heapOf[*claim]
+	queues [2]claims
 
 	standing [2]standing
 	claims   [2]claim // in above's queues while this node could be served
 
 	waiting      int           // lanes queued at or below this node
 	crowdedUntil time.Duration // until when two of them count as recent
-	sleep        sleeper
+	sleep        claim         // among the sleepers while it has waiters and is in debt
 }
 
 func (s *share) init(n *node) {
@@ -52,29 +57,6 @@ type standing struct {
 	epoch    uint64
 	servedAt time.Duration
 }
-
-// claim is a place in a queue, for a child node or for a user's lane.
-type claim struct {
-	heapIndex
-	key   int64
-	order uint64 // first come, first served among equal keys
-	small bool   // the transfer behind it is less than a turn
-	node  *node
-	lane  *lane
-}
-
-func (c *claim) before(other *claim) bool {
-	return c.key < other.key || c.key == other.key && c.order < other.order
-}
-
-// sleeper is a node that has waiters and is in debt.
-type sleeper struct {
-	heapIndex
-	until time.Duration
-	node  *node
-}
-
-func (s *sleeper) before(other *sleeper) bool { return s.until < other.until }
 
 // rival is a child as its parent sees it, in one direction.
 type rival struct {
@@ -126,7 +108,7 @@ func (r rival) owed() bool { return r.tag < *r.clock() }
 func (r rival) advance(bytes int, small bool, now time.Duration) {
 	r.settle(false, now)
 	if bytes > 0 {
-		*r.clock() = max(*r.clock(), r.key(small))
+		*r.clock() = max(*r.clock(), min(r.key(small), r.bestWaiting()))
 		r.servedAt = now
 	}
 	r.tag += int64(bytes) * r.stride
@@ -140,31 +122,65 @@ func (r rival) advance(bytes int, small bool, now time.Duration) {
 
 func (n *node) maxSkew() int64 { return skewTurns * int64(min(n.turn(Up), n.turn(Down))) }
 
+// bestWaiting returns the lowest key among the claims that r competes with.
+func (r rival) bestWaiting() int64 {
+	s, best := &r.parent.share, int64(math.MaxInt64)
+	for _, dir := range directions {
+		if len(s.queues[dir]) > 0 && s.class(dir) == s.class(r.dir) {
+			best = min(best, s.queues[dir][0].key)
+		}
+	}
+	return best
+}
+
 // leads reports whether r would be served before every waiting sibling.
 func (r rival) leads(small bool) bool {
 	s := &r.parent.share
-	beats := func(dir Direction) bool { return len(s.queues[dir]) == 0 || r.key(small) <= s.queues[dir][0].key }
-	other := r.dir.opposite()
-	if !s.split {
-		return beats(r.dir) && beats(other)
-	}
-	lead := s.skew
-	if r.dir == Down {
-		lead = -lead
-	}
-	hogging := r.parent.both.rate != 0 && len(s.queues[other]) > 0 && lead >= r.parent.maxSkew()
-	return beats(r.dir) && !hogging
+	hogging := r.parent.yields(r.dir) && max(s.skew, -s.skew) >= r.parent.maxSkew()
+	return r.key(small) <= r.bestWaiting() && !hogging
 }
 
-// next returns the claim to serve, among the directions that are open.
-func (s *share) next(open [2]bool) *claim {
-	dir := Up
-	switch {
-	case !open[Up]:
-		dir = Down
-	case !open[Down]:
-	case s.split && s.skew > 0, !s.split && s.queues[Down][0].before(s.queues[Up][0]):
-		dir = Down
+// behind returns the direction that has lately moved less through a node.
+func (s *share) behind() Direction {
+	if s.skew > 0 {
+		return Down
 	}
-	return s.queues[dir][0]
+	return Up
+}
+
+// yields reports whether dir should leave n's shared rate to the other direction.
+// Without a split the two are in one order, and neither needs to.
+func (n *node) yields(dir Direction) bool {
+	s, other := &n.share, dir.opposite()
+	return s.split && n.both.rate != 0 && len(s.queues[other]) > 0 && s.behind() == other
+}
+
+// reserve returns the balance, as time at n's shared rate, that dir must leave.
+// It costs a direction that yields no bandwidth, and keeps the rate open for the
+// other, whose turn at a busy link above may come at any moment.
+func (n *node) reserve(dir Direction) time.Duration {
+	if !n.yields(dir) {
+		return 0
+	}
+	return min(n.both.rate.timeFor(reserveTurns*float64(n.turn(dir))), burst/2)
+}
+
+// delay returns how long n holds a direction back.
+func (n *node) delay(dir Direction, now time.Duration) time.Duration {
+	return max(n.both.debt(now-n.reserve(dir)), n.each[dir].debt(now))
+}
+
+// choose returns the direction to serve when both are open, given the one for
+// which n was picked.
+func (n *node) choose(picked Direction) Direction {
+	switch s := &n.share; {
+	case s.split && n.above.share.split:
+		return picked // the other would jump its queue above
+	case s.split:
+		return s.behind()
+	case s.queues[Down][0].before(s.queues[Up][0]):
+		return Down
+	default:
+		return Up
+	}
 }

@@ -103,6 +103,7 @@ func (t *Tree) resumeLocked(n *node, now time.Duration) {
 	for _, l := range paused {
 		l.pausedAt = nil
 		if !t.pauseLocked(l, now) {
+			t.allocator.arrive(l, now) // a pause earns no credit
 			t.allocator.enqueue(l, now)
 		}
 	}
