@@ -29,7 +29,7 @@ const (
 	storeTimeout = 30 * time.Second
 	closeRetry   = 100 * time.Millisecond
 	day          = 24 * time.Hour
-	keepHours    = 7 * day // after which they fold into days
+	foldAfter    = 7 * day // the age at which hours become days
 )
 
 // Store is the part of *store.Store that the ledger uses.
@@ -211,7 +211,7 @@ func (l *Ledger) drainLocked() {
 func (l *Ledger) fold(ctx context.Context, now time.Time) bool {
 	attempt, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	folded, err := l.store.FoldHour(attempt, now.Add(-keepHours).Truncate(day))
+	folded, err := l.store.FoldHour(attempt, now.Add(-foldAfter).Truncate(day))
 	if err != nil && ctx.Err() == nil {
 		l.log.Warn("old hours of usage were not folded into days; trying again in an hour", zap.Error(err))
 	}

@@ -37,11 +37,12 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	// Entities hold passwords, and SQLite gives its side files this file's mode.
 	// An existing file is not opened: closing it would drop this process's locks.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil {
+	switch {
+	case err == nil:
 		err = s.describe("create", file.Close())
-	} else if errors.Is(err, fs.ErrExist) {
+	case errors.Is(err, fs.ErrExist):
 		err = s.inspect(ctx)
-	} else {
+	default:
 		err = s.describe("create", err)
 	}
 	if err != nil {
@@ -76,6 +77,9 @@ func (s *Store) inspect(ctx context.Context) error {
 	defer db.Close()
 
 	format, fault, err := examine(ctx, db)
+	if info, err := os.Stat(s.name); err == nil && info.Size() == 1 {
+		fault = "it holds one byte" // which SQLite takes for empty, and overwrites
+	}
 	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
 		switch failure.Code() & 0xff {
 		case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR:
@@ -101,6 +105,11 @@ func examine(ctx context.Context, db *sql.DB) (format int64, fault string, err e
 	}
 	if err := db.QueryRowContext(ctx, `SELECT coalesce(max(version_id), 0) FROM `+formatTable).Scan(&format); err != nil {
 		return 0, "", err
+	}
+	if format == Format {
+		if _, err := db.ExecContext(ctx, `SELECT 1 FROM entities, traffic, writers LIMIT 0`); err != nil {
+			return format, "", err
+		}
 	}
 	if err := db.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&fault); err != nil || fault == "ok" {
 		return format, "", err

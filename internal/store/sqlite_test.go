@@ -1,0 +1,124 @@
+package store
+
+import (
+	"bytes"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// fixture copies a store that a released format wrote. The files never change.
+func fixture(t *testing.T, format int) string {
+	data, err := os.ReadFile(fmt.Sprintf("testdata/format%d.db", format))
+	must(t, err)
+	path := filepath.Join(t.TempDir(), FileName)
+	must(t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+func TestEveryFormatStillOpens(t *testing.T) {
+	for format := 1; format <= Format; format++ {
+		s := open(t, fixture(t, format))
+		entities, err := s.Entities(t.Context())
+		must(t, err)
+		want := []Entity{{"group", "ci", 0, []byte(`{"rate":"100Mbit"}`)}, {"user", "alice", 0, []byte(`{"group":"ci"}`)}}
+		if !reflect.DeepEqual(entities, want) {
+			t.Errorf("format %d: entities = %+v", format, entities)
+		}
+		must(t, s.AddTraffic(t.Context(), Batch{"fixture", 1, []Record{record(0, "alice", 999, 999)}}))
+		must(t, s.AddTraffic(t.Context(), Batch{"fixture", 2, []Record{record(0, "alice", 1, 1)}}))
+		expectTraffic(t, s, 0, 24, "alice 301 5000000001", "bob 7 9")
+	}
+}
+
+func TestNewStore(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "état #1 %41")
+	must(t, os.Mkdir(dir, 0o700))
+	s := open(t, filepath.Join(dir, FileName))
+	var format int
+	must(t, s.db.QueryRow(`SELECT max(version_id) FROM `+formatTable).Scan(&format))
+	if format != Format {
+		t.Errorf("the migrations end at %d, and Format is %d", format, Format)
+	}
+	for _, name := range []string{FileName, FileName + "-wal"} {
+		info, err := os.Stat(filepath.Join(dir, name))
+		must(t, err)
+		if runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+			t.Errorf("%s has mode %v", name, info.Mode())
+		}
+	}
+}
+
+// contents returns a directory's files, bar SQLite's shared memory, which holds no data.
+func contents(t *testing.T, dir string) map[string][]byte {
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	files := map[string][]byte{}
+	for _, e := range entries {
+		if !strings.HasSuffix(e.Name(), "-shm") {
+			files[e.Name()], err = os.ReadFile(filepath.Join(dir, e.Name()))
+			must(t, err)
+		}
+	}
+	return files
+}
+
+func TestUnusableStoreIsRefusedByNameAndLeftUntouched(t *testing.T) {
+	rewrite := func(change func([]byte) []byte) func(*testing.T, string) {
+		return func(t *testing.T, path string) {
+			data, err := os.ReadFile(path)
+			must(t, err)
+			must(t, os.WriteFile(path, change(data), 0o600))
+		}
+	}
+	// With killed set, the change is left in the log, as a crash leaves it.
+	execute := func(statement string, killed bool) func(*testing.T, string) {
+		return func(t *testing.T, path string) {
+			db, err := sql.Open("sqlite", fileURI(path, writeOptions))
+			must(t, err)
+			_, err = db.Exec(statement)
+			must(t, err)
+			files := contents(t, filepath.Dir(path))
+			must(t, db.Close())
+			if killed {
+				must(t, os.WriteFile(path, files[FileName], 0o600))
+				must(t, os.WriteFile(path+"-wal", files[FileName+"-wal"], 0o600))
+			}
+		}
+	}
+	const upgrade = `INSERT INTO ` + formatTable + ` (version_id, is_applied) VALUES (9999, 1)`
+	for name, tt := range map[string]struct {
+		spoil func(*testing.T, string)
+		want  error
+	}{
+		"text":      {rewrite(func([]byte) []byte { return bytes.Repeat([]byte("not a database\n"), 99) }), ErrDamaged},
+		"one byte":  {rewrite(func([]byte) []byte { return []byte("x") }), ErrDamaged},
+		"cut short": {rewrite(func(b []byte) []byte { return b[:len(b)/2] }), ErrDamaged},
+		"last page overwritten": {rewrite(func(b []byte) []byte {
+			return append(b[:len(b)-4096], bytes.Repeat([]byte{0xa5}, 4096)...)
+		}), ErrDamaged},
+		"another program's":  {execute(`DROP TABLE `+formatTable, false), ErrDamaged},
+		"a table is missing": {execute(`DROP TABLE traffic`, false), ErrDamaged},
+		"newer":              {execute(upgrade, false), ErrNewer},
+		"newer, and killed":  {execute(upgrade, true), ErrNewer},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := fixture(t, 1)
+			tt.spoil(t, path)
+			before := contents(t, filepath.Dir(path))
+			_, err := Open(t.Context(), path)
+			if !errors.Is(err, tt.want) || !strings.Contains(err.Error(), path) {
+				t.Errorf("error = %v, want the path and %q", err, tt.want)
+			}
+			if !reflect.DeepEqual(contents(t, filepath.Dir(path)), before) {
+				t.Error("the directory changed")
+			}
+		})
+	}
+}
