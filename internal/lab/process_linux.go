@@ -37,8 +37,18 @@ type Process struct {
 	err     error // set before done closes
 }
 
-// Start starts a command in the host's folder.
+// Start starts a command in the host's folder. Its output is part of the lab's Logs.
 func (h *Host) Start(c Command) (*Process, error) {
+	p, err := h.start(c)
+	if err == nil {
+		h.lab.mu.Lock()
+		defer h.lab.mu.Unlock()
+		h.lab.processes = append(h.lab.processes, p)
+	}
+	return p, err
+}
+
+func (h *Host) start(c Command) (*Process, error) {
 	program := filepath.Base(c.Args[0])
 	log, err := os.CreateTemp(h.Dir, program+"-*.out")
 	if err != nil {
@@ -67,9 +77,6 @@ func (h *Host) Start(c Command) (*Process, error) {
 		close(p.done)
 	}()
 	h.lab.OnClose(p.Kill)
-	h.lab.mu.Lock()
-	defer h.lab.mu.Unlock()
-	h.lab.processes = append(h.lab.processes, p)
 	return p, nil
 }
 
@@ -79,7 +86,7 @@ func (h *Host) Run(c Command) (string, error) {
 	if c.Stdout == nil {
 		c.Stdout = &stdout
 	}
-	p, err := h.Start(c)
+	p, err := h.start(c)
 	if err != nil {
 		return "", err
 	}

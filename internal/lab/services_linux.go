@@ -66,7 +66,7 @@ type DNS struct{ *Process }
 func (h *Host) StartDNS(listen netip.Addr, zone Zone) (DNS, error) {
 	args := []string{
 		"dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/#/",
-		"--log-queries", "--bind-interfaces", "--listen-address=" + listen.String(),
+		"--log-queries", "--cache-size=0", "--bind-interfaces", "--listen-address=" + listen.String(),
 	}
 	for name, addrs := range zone {
 		for _, addr := range addrs {

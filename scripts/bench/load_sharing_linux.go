@@ -38,9 +38,8 @@ func idleUsersConfig(b *bed) string {
 	return config.String()
 }
 
-// share starts downloads, flowCounts[n] for the nth user, and returns each
-// user's bytes a second while during runs.
-func (b *bed) share(during func() error, flowCounts ...int) ([]float64, error) {
+// startDownloads starts flowCounts[n] downloads for the nth user, and waits until a full bucket's burst has passed.
+func (b *bed) startDownloads(flowCounts ...int) ([]*torrent, error) {
 	flows := make([][]flow, len(flowCounts))
 	for n, count := range flowCounts {
 		var err error
@@ -52,8 +51,8 @@ func (b *bed) share(during func() error, flowCounts ...int) ([]float64, error) {
 	for n := range flows {
 		torrents[n] = startTorrent(flows[n], down)
 	}
-	time.Sleep(time.Second) // A full bucket's burst passes first.
-	return speeds(during, torrents...)
+	time.Sleep(time.Second)
+	return torrents, nil
 }
 
 // oneAgainstThirty yields the lone flow's percentage of the traffic, the
@@ -63,11 +62,15 @@ func oneAgainstThirty(b *bed) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
+	users, err := b.startDownloads(1, 30)
+	if err != nil {
+		return nil, err
+	}
 	var times []float64
-	rates, err := b.share(func() (err error) {
+	rates, err := speeds(func() (err error) {
 		times, err = roundTrips(echo, 2*b.length, 10*time.Millisecond)
 		return err
-	}, 1, 30)
+	}, users...)
 	if err != nil {
 		return nil, err
 	}
@@ -75,23 +78,43 @@ func oneAgainstThirty(b *bed) ([]float64, error) {
 	return []float64{100 * rates[0] / total, 100 * total / sharedCap, quantile(times, 0.95) / 1000}, nil
 }
 
-// hundredUsers yields Jain's fairness index, and the traffic's percentage of the cap.
+// hundredUsers yields Jain's fairness index once the shares have settled, the
+// traffic's percentage of the cap, and the index in the seconds before, when
+// those who came first have just had the bucket's burst.
 func hundredUsers(b *bed) ([]float64, error) {
-	rates, err := b.share(pause(2*b.length), slices.Repeat([]int{1}, 100)...)
+	users, err := b.startDownloads(slices.Repeat([]int{1}, 100)...)
 	if err != nil {
 		return nil, err
 	}
-	var sum, squares float64
+	early, err := speeds(pause(4*time.Second), users...)
+	if err != nil {
+		return nil, err
+	}
+	settled, err := speeds(pause(2*b.length), users...)
+	if err != nil {
+		return nil, err
+	}
+	earlyIndex, _ := jain(early)
+	index, total := jain(settled)
+	return []float64{index, 100 * total / sharedCap, earlyIndex}, nil
+}
+
+func jain(rates []float64) (index, total float64) {
+	var squares float64
 	for _, rate := range rates {
-		sum += rate
+		total += rate
 		squares += rate * rate
 	}
-	return []float64{sum * sum / (float64(len(rates)) * squares), 100 * sum / sharedCap}, nil
+	return total * total / (float64(len(rates)) * squares), total
 }
 
 // priorities yields the speeds of a high and of a normal user, as multiples of a low one's.
 func priorities(b *bed) ([]float64, error) {
-	rates, err := b.share(pause(2*b.length), 1, 1, 1)
+	users, err := b.startDownloads(1, 1, 1)
+	if err != nil {
+		return nil, err
+	}
+	rates, err := speeds(pause(2*b.length), users...)
 	if err != nil {
 		return nil, err
 	}

@@ -160,7 +160,8 @@ var allRows = []row{
 	},
 	{
 		name: "users", group: "sharing", about: "100 busy users under 4 MB/s", config: sharingConfig(make([]string, 100)...),
-		measure: hundredUsers, metrics: []metric{rate("Jain's index", atLeast(0.99, absolute)), rate("% of cap", within(100, 2))},
+		measure: hundredUsers,
+		metrics: []metric{rate("Jain's index", atLeast(0.99, absolute)), rate("% of cap", within(100, 2)), rate("index, seconds 1-5")},
 	},
 	{
 		name: "priority", group: "sharing", about: "three priorities under 4 MB/s",
