@@ -53,7 +53,7 @@ func splitSections(text string, visit func(section) *ParseError) *ParseError {
 		line = strings.TrimSpace(line)
 		key, value, isSetting := strings.Cut(line, "=")
 		switch {
-		case line == "":
+		case line == "" || line[0] == ';':
 		case strings.ContainsAny(line, "\x00\r"):
 			return &ParseError{Line: number, Err: errors.New("not plain text; save the file as UTF-8 with LF or CRLF line ends")}
 		case line[0] == '[' && line[len(line)-1] == ']' && !isSetting:
@@ -62,12 +62,19 @@ func splitSections(text string, visit func(section) *ParseError) *ParseError {
 			}
 			current = section{name: withoutSpace(line[1 : len(line)-1]), line: number}
 		case isSetting:
-			current.settings = append(current.settings, setting{withoutSpace(key), strings.TrimSpace(value), number})
+			current.settings = append(current.settings, setting{withoutSpace(key), unquote(strings.TrimSpace(value)), number})
 		default:
 			return &ParseError{Line: number, Err: fmt.Errorf("want Key = Value, [Interface], [Peer] or a # comment, not %s", textfile.Quote(line))}
 		}
 	}
 	return visit(current)
+}
+
+func unquote(s string) string {
+	if last := len(s) - 1; last > 0 && s[0] == s[last] && (s[0] == '"' || s[0] == '\'') {
+		return s[1:last]
+	}
+	return s
 }
 
 func withoutSpace(s string) string { return strings.Join(strings.Fields(s), "") }

@@ -19,7 +19,7 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 	flags.StringSliceVar(&args.DNS, "dns", nil, "`address` of a resolver inside the tunnel, or host for the host's own")
 	flags.StringArrayVarP(&args.Local, "local", "L", nil, "forward a port of this host through the tunnel: `[udp/][ADDR:]PORT:HOST:PORT`")
 	flags.StringArrayVarP(&args.Remote, "remote", "R", nil, "forward a port inside the tunnel to this host's network: `[udp/][ADDR:]PORT:HOST:PORT`")
-	cmd.Args = func(cmd *cobra.Command, files []string) error {
+	cmd.Args = func(_ *cobra.Command, files []string) error {
 		if len(files) != 1 {
 			return fmt.Errorf("want one FILE: a wg-quick .conf, or a .toml, which can declare several tunnels")
 		}

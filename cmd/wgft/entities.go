@@ -78,7 +78,8 @@ func changeCommand(kind config.Kind, verb admin.Verb, short, done string) *cobra
 		case key.IsList:
 			flags.StringSlice(name, nil, key.Help)
 		case key.IsBool:
-			flags.Bool(name, false, key.Help)
+			flags.String(name, "", key.Help) // so that it can be unset
+			flags.Lookup(name).NoOptDefVal = "true"
 		default:
 			flags.String(name, "", key.Help)
 		}

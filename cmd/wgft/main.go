@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -106,6 +107,8 @@ func takes(names ...string) cobra.PositionalArgs {
 		switch {
 		case len(args) < len(names):
 			return fmt.Errorf("missing %s", strings.Join(names[len(args):], " and "))
+		case len(args) > len(names) && (slices.Contains(args, "true") || slices.Contains(args, "false")):
+			return errors.New("join true or false to its flag, as in --auth=false")
 		case len(args) > len(names):
 			return fmt.Errorf("too many arguments; want %s", cmd.UseLine())
 		}

@@ -28,19 +28,26 @@ func startLoad(t *testing.T, site *gatewaytest.Site) *gatewaytest.Load {
 	for range 8 {
 		conns = append(conns, site.Dial("tcp", "f"))
 	}
-	return gatewaytest.StartLoad(t, 4000, 5*time.Millisecond, conns...)
+	return gatewaytest.StartLoad(t, 4000, 20*time.Millisecond, conns...)
 }
 
 func TestKillLosesAtMostTwoSecondsAndCountsNothingTwice(t *testing.T) {
 	t.Parallel()
-	site, random := echoSite(t), rand.New(rand.NewPCG(4, 9))
+	for seed := range gatewaytest.Size[uint64](1, 5) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { killRepeatedly(t, seed, gatewaytest.Size(2, 20)) })
+	}
+}
+
+func killRepeatedly(t *testing.T, seed uint64, kills int) {
+	t.Parallel()
+	site, random := echoSite(t), rand.New(rand.NewPCG(seed, 9))
 	type sample struct {
 		at     time.Time
 		echoed uint64
 	}
 	var billed uint64
 	var worstLoss time.Duration
-	p, kills := launch(t, site), gatewaytest.Size(2, 100)
+	p := launch(t, site)
 	for range kills {
 		load := startLoad(t, site)
 		var history []sample

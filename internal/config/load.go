@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -89,6 +90,9 @@ func withoutPath(err error) error {
 
 func (d *Document) readTOML(name string) error {
 	text, err := readText(name)
+	if err == nil && len(bytes.TrimSpace(text)) == 0 { // a reload must not take a failed save for "remove everything"
+		err = errors.New("the file is empty; declare a [tunnel.NAME] and a [rule.NAME]")
+	}
 	if err != nil {
 		return &Error{Origin: name, Err: err}
 	}

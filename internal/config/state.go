@@ -132,11 +132,14 @@ func (s *State) claim(decl declaration, r ref) error {
 func CheckName(name string) error {
 	const most = 128
 	if strings.Trim(name, ".") == "" || len(name) > most || name != strings.TrimSpace(name) ||
-		!utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		!utf8.ValidString(name) || strings.ContainsFunc(name, unprintable) {
 		return fmt.Errorf("want a name of 1 to %d bytes of printable text, with no space at either end", most)
 	}
 	return nil
 }
+
+// unprintable lets through the joiners that Persian and emoji are written with.
+func unprintable(r rune) bool { return !unicode.IsPrint(r) && !unicode.Is(unicode.Join_Control, r) }
 
 func sortedNames[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -92,19 +93,30 @@ func (r *tomlReader) syntaxError(at path, err error) error {
 	text, _, _ := bytes.Cut(r.parser.Data()[r.lineStarts[line-1]:], []byte("\n"))
 	key, value, _ := strings.Cut(string(text), "=")
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-	hint := `want key = "value", a [table] or a # comment`
-	if value != "" && bareKey.MatchString(key) {
+	isSetting := value != "" && bareKey.MatchString(key)
+	if isSetting {
 		at = at.with(key)
-		hint = `write text in straight double quotes, as in key = "value" or key = ["a", "b"]`
-		if strings.Contains(value, `\`) {
-			hint = `write text that holds backslashes in single quotes, as in 'C:\wg0.conf'`
-		}
 	}
+	hint := syntaxHint(strings.TrimSuffix(string(text), "\r"), isSetting)
 	message := strconv.Quote(fault.Message)
 	if strings.HasSuffix(at.String(), "password") {
 		message = `"unreadable value"` // the parser's own words may quote part of it
 	}
 	return &Error{r.origin, line, at.String(), fmt.Errorf("not valid TOML (%s); %s", message[1:len(message)-1], hint)}
+}
+
+func syntaxHint(line string, isSetting bool) string {
+	switch {
+	case strings.Contains(line, "\r"):
+		return "save the file with LF or CRLF line ends"
+	case strings.ContainsFunc(line, func(r rune) bool { return r != ' ' && unicode.Is(unicode.Zs, r) }):
+		return "the line has a no-break or wide space, as text from a web page may; type ordinary spaces"
+	case !isSetting:
+		return `want key = "value", a [table] or a # comment`
+	case strings.Contains(line, `\`):
+		return `write text that holds backslashes in single quotes, as in 'C:\wg0.conf'`
+	}
+	return `write text in straight double quotes, as in key = "value" or key = ["a", "b"]`
 }
 
 // descend follows all but the last part of a dotted key, making tables on the way.

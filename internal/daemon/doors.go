@@ -47,7 +47,7 @@ func (d doors) prepare(next *running) doorPlan {
 			forwards = append(forwards, engine)
 		case config.Proxy:
 			proxies = append(proxies, proxyrelay.Rule{
-				Name: name, Listen: engine.Listen, On: engine.On, Via: rule.Via, Auth: *rule.Auth, User: rule.User,
+				Name: name, Listen: engine.Listen, On: engine.On, Tunnel: engine.Tunnel, Via: rule.Via, Auth: *rule.Auth, User: rule.User,
 				Admission: engine.Admission, IdleTimeout: engine.IdleTimeout,
 			})
 		}

@@ -65,11 +65,13 @@ func (d *Daemon) stopOrBeHurried(again <-chan os.Signal) error {
 	case <-again:
 	}
 	cut()
+	hurried := errors.New("stopped at once by a second signal")
 	select {
-	case <-stopped:
+	case err := <-stopped:
+		return errors.Join(hurried, err)
 	case <-time.After(lastFlush):
+		return hurried
 	}
-	return errors.New("stopped at once by a second signal")
 }
 
 // fitProcess sizes the Go runtime for the flow budget, and says if the system is too small for it.

@@ -42,8 +42,11 @@ func (t tour) give(ctx context.Context) error {
 	if err := t.download(ctx, socks, 50); err != nil {
 		return err
 	}
-	t.say("\n3. One through the HTTP proxy as guest, whose rate is 16Mbit after a one-second burst:")
-	if err := t.download(ctx, guest, 6); err != nil {
+	t.say("\n3. One through the HTTP proxy as guest, whose rate is 16Mbit, once a second's burst is spent:")
+	if _, err := fetch(ctx, guest, "http://"+siteName+"/mb/2", http.StatusOK, io.Discard); err != nil {
+		return err
+	}
+	if err := t.download(ctx, guest, 4); err != nil {
 		return err
 	}
 

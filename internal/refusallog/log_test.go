@@ -64,7 +64,7 @@ func TestRepeatsFoldUntilTheWindowEndsOrTheLogCloses(t *testing.T) {
 		}
 		time.Sleep(foldWindow - 1)
 		expect("1 10.0.0.1:1")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		expect("1 10.0.0.1:1, 99 10.0.0.1")
 		log.Add(event(1, 7))
 		log.Add(event(1, 8))

@@ -3,19 +3,21 @@ package suggest
 
 import (
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 )
 
 // Closest returns the choice nearest to word, if one is near enough to be a slip.
 func Closest(word string, choices []string) (string, bool) {
-	if len(word) > 64 {
+	length := utf8.RuneCountInString(word)
+	if length > 64 {
 		return "", false
 	}
-	best, least := "", max(2, len(word)/3)+1
+	best, least := "", max(2, length/3)+1
 	for _, choice := range choices {
 		d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice))
-		if d < least && d < len(word) {
+		if d < least && d < length {
 			best, least = choice, d
 		}
 	}
