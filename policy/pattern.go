@@ -150,6 +150,9 @@ func (p Pattern) Matches(d Destination) bool {
 	return p.name == "" || p.name == d.Name
 }
 
+// Prefix returns the pattern's address or CIDR, or the zero Prefix if it has none.
+func (p Pattern) Prefix() netip.Prefix { return p.prefix }
+
 // String returns the pattern in the normal form, which ParsePattern reads.
 func (p Pattern) String() string {
 	host := "*"
