@@ -91,7 +91,7 @@ func (a *allocator) arrive(l *lane, now time.Duration) {
 
 // margin returns the debt on which a transfer that is first in line may start.
 func (s *share) margin(small, owed bool, now time.Duration) time.Duration {
-	passedOver := owed && (s.waiting > 0 || now < s.crowdedUntil)
+	passedOver := owed && s.contended(now)
 	switch {
 	case small && (passedOver || s.waiting > 0):
 		return smallOverdraft
@@ -108,12 +108,12 @@ func (a *allocator) grant(l *lane, now time.Duration) int {
 		bytes = user.clamp(l.dir, bytes, now)
 	}
 	a.charge(l, bytes, now)
-	if !l.served {
+	if !l.served && user.share.contended(now) {
 		// New flows start at the clock. If they did not also move it, a steady
 		// supply of them would starve the old ones.
-		l.served = true
 		*l.rival().clock() += int64(bytes / (user.share.waiting + 1))
 	}
+	l.served = true
 	l.noteGrant(bytes)
 	return bytes
 }

@@ -180,24 +180,27 @@ func BenchmarkSockets(b *testing.B) {
 }
 
 // BenchmarkUnlimitedCost writes to one socket, by turns bare and metered, and
-// reports how much longer the metered writes took.
+// reports the median of how much longer the metered writes took.
 func BenchmarkUnlimitedCost(b *testing.B) {
 	w := newWire(b, Config{})
 	bare := w.connect(discard)
 	metered := NewMetered(bare, NewGate(w.ctx, w.tree.User("a")))
 	defer metered.Close()
 	buf := make([]byte, 32<<10)
-	var spent [2]time.Duration
-	for b.Loop() {
-		for i, conn := range []net.Conn{bare, metered} {
-			start := time.Now()
-			for range 101 {
-				if _, err := conn.Write(buf); err != nil {
-					b.Fatal(err)
-				}
+	timed := func(conn net.Conn) float64 {
+		start := time.Now()
+		for range 32 {
+			if _, err := conn.Write(buf); err != nil {
+				b.Fatal(err)
 			}
-			spent[i] += time.Since(start)
 		}
+		return time.Since(start).Seconds()
 	}
-	b.ReportMetric(100*(float64(spent[1])/float64(spent[0])-1), "%cost")
+	var ratios []float64
+	for b.Loop() {
+		before, during, after := timed(bare), timed(metered)+timed(metered), timed(bare)
+		ratios = append(ratios, during/(before+after))
+	}
+	slices.Sort(ratios)
+	b.ReportMetric(100*(ratios[len(ratios)/2]-1), "%cost")
 }

@@ -104,12 +104,21 @@ func (r rival) key(small bool) int64 {
 // owed reports whether a sibling was served when it was r's turn.
 func (r rival) owed() bool { return r.tag < *r.clock() }
 
-// advance records bytes granted to r, or refunded if negative.
+// contended reports whether transfers below this node compete, or just did.
+func (s *share) contended(now time.Duration) bool { return s.waiting > 0 || now < s.crowdedUntil }
+
+// advance records bytes granted to r, or refunded if negative. Bytes that nobody
+// else wanted, such as a full bucket's, put r in nobody's debt.
 func (r rival) advance(bytes int, small bool, now time.Duration) {
 	r.settle(false, now)
 	if bytes > 0 {
-		*r.clock() = max(*r.clock(), min(r.key(small), r.bestWaiting()))
 		r.servedAt = now
+	}
+	if !r.parent.share.contended(now) {
+		return
+	}
+	if bytes > 0 {
+		*r.clock() = max(*r.clock(), min(r.key(small), r.bestWaiting()))
 	}
 	r.tag += int64(bytes) * r.stride
 

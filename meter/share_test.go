@@ -47,6 +47,13 @@ func TestShares(t *testing.T) {
 			Groups: map[string]Limits{"g": {Priority: PriorityHigh}},
 			Users:  map[string]Limits{"a": {Parent: "g"}, "b": {Parent: "g", Priority: PriorityNormal}}},
 			[]flows{{"a", 1, bulk}, {"b", 5, bulk}, {"c", 5, bulk}}, map[string]float64{"a": 3.2 * mb, "b": 0.8 * mb, "c": mb}},
+		"a household and its guests": {Config{Root: Limits{Down: 9.5 * mb, Up: 1.8 * mb},
+			Groups: map[string]Limits{"family": {}, "guests": {Priority: PriorityLow, Rate: 3 * mb}},
+			Users: map[string]Limits{
+				"ann": {Parent: "family"}, "backup": {Parent: "family", Priority: PriorityLow}, "visitor": {Parent: "guests"},
+			}},
+			[]flows{{"ann", 1, down}, {"backup", 4, down}, {"visitor", 9, down}},
+			map[string]float64{"ann": 6.08 * mb, "backup": 1.52 * mb, "visitor": 1.9 * mb}},
 		"nested groups": {Config{Root: link,
 			Groups: map[string]Limits{"outer": {Rate: mb}, "inner": {Parent: "outer", Rate: 3 * mb}},
 			Users:  map[string]Limits{"a": {Parent: "inner"}, "b": {Parent: "inner"}, "c": {Parent: "outer"}}},
@@ -107,6 +114,27 @@ func TestHundredUsersAreEqual(t *testing.T) {
 		t.Logf("Jain's index is %.5f", index)
 		if index < 0.999 {
 			t.Error("want at least 0.999")
+		}
+	})
+}
+
+func TestBytesThatNobodyElseWantedAreNotRepaid(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, Config{Root: Limits{Rate: 4 * mb}})
+		var users []*UserCounter
+		for i := range 100 {
+			users = append(users, r.User(fmt.Sprint(i)))
+			move(t, r.gate(fmt.Sprint(i)), Up, 100) // a request
+		}
+		for i := range 20 { // the first answers empty the full bucket
+			move(t, r.gate(fmt.Sprint(i)), Down, 200_000)
+		}
+		for i := range 100 {
+			r.start(fmt.Sprint(i), 1, load{dir: Down})
+		}
+		time.Sleep(time.Second)
+		if index := jain(speeds(4*time.Second, users...)); index < 0.995 {
+			t.Errorf("Jain's index is %.4f", index)
 		}
 	})
 }
