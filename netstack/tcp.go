@@ -25,7 +25,8 @@ func (s *Stack) DialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
 }
 
 func (s *Stack) dialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
-	if _, err := s.source(to.Addr()); err != nil {
+	from, err := s.source(to.Addr())
+	if err != nil {
 		return nil, err
 	}
 	queue := new(waiter.Queue)
@@ -36,7 +37,7 @@ func (s *Stack) dialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
 	c := s.newConn(endpoint, queue)
 	c.remote = to
 	started := time.Now()
-	if err := c.connect(ctx); err != nil {
+	if err := c.connect(ctx, from); err != nil {
 		c.Abort()
 		return nil, err
 	}
@@ -45,7 +46,13 @@ func (s *Stack) dialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
 	return c, nil
 }
 
-func (c *Conn) connect(ctx context.Context) error {
+func (c *Conn) connect(ctx context.Context, from netip.Addr) error {
+	// gVisor might pick the address of a host that a Catcher stands in for.
+	if c.stack.ports.catcher.Load() != nil {
+		if err := c.endpoint.Bind(tcpip.FullAddress{Addr: toAddress(from)}); err != nil {
+			return toError(err)
+		}
+	}
 	err := c.endpoint.Connect(toFullAddress(c.remote))
 	if _, started := err.(*tcpip.ErrConnectStarted); !started {
 		return toError(err)
@@ -124,7 +131,10 @@ func (l *Listener) Accept() (net.Conn, error) {
 			c := l.stack.newConn(endpoint, queue)
 			c.remote = toAddrPort(remote.Addr, remote.Port)
 			c.established()
-			return c, nil
+			if l.stack.ports.owns(c.local.Addr()) {
+				return c, nil
+			}
+			c.Abort() // a SYN in fragments or with options, which no Catcher sees
 		case *tcpip.ErrWouldBlock:
 			<-l.pending
 		default:

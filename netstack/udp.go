@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
@@ -27,6 +28,7 @@ type UDPSocket struct {
 	stack   *Stack
 	addr    netip.AddrPort
 	receive func([]Datagram)
+	carries cargo
 	closed  atomic.Bool
 }
 
@@ -72,7 +74,7 @@ func (u *UDPSocket) Send(batch []Datagram) (int, error) {
 				from = netip.AddrPortFrom(source, from.Port())
 			}
 		}
-		if err := u.stack.sendDatagram(from, d.Remote, d.Payload); err != nil {
+		if err := u.stack.sendDatagram(u.carries, from, d.Remote, d.Payload); err != nil {
 			return i, err
 		}
 	}
@@ -81,7 +83,7 @@ func (u *UDPSocket) Send(batch []Datagram) (int, error) {
 
 func isWildcard(addr netip.Addr) bool { return !addr.IsValid() || addr.IsUnspecified() }
 
-func (s *Stack) sendDatagram(from, to netip.AddrPort, payload []byte) error {
+func (s *Stack) sendDatagram(kind cargo, from, to netip.AddrPort, payload []byte) error {
 	if from.Addr().Is4() != to.Addr().Is4() {
 		return syscall.EAFNOSUPPORT
 	}
@@ -89,10 +91,16 @@ func (s *Stack) sendDatagram(from, to netip.AddrPort, payload []byte) error {
 		return syscall.EMSGSIZE
 	}
 	p := datagramPackets.Get().(*packet)
-	built := appendDatagram(p.datagram[:0], from, to, payload)
+	var built plainPacket
+	protocol := header.UDPProtocolNumber
+	if kind == datagrams {
+		built = appendDatagram(p.datagram[:0], from, to, payload)
+	} else {
+		built, protocol = appendEcho(p.datagram[:0], kind, from, to, payload), icmpFor(to.Addr())
+	}
 	if len(built) > int(s.link.mtu.Load()) {
 		p.release() // without built, so that pooled buffers stay small
-		return s.sendFragments(from.Addr(), to.Addr(), built.transport())
+		return s.sendFragments(protocol, from.Addr(), to.Addr(), built.transport())
 	}
 	p.datagram, p.count = built, 1
 	if !s.link.queue.push(datagramHash(from, to), p) {
@@ -107,21 +115,29 @@ func datagramHash(from, to netip.AddrPort) uint32 {
 	return (uint32(from.Port())<<16 ^ uint32(to.Port()) ^ uint32(remote[14])<<12 ^ uint32(remote[15])<<4) * golden >> 16
 }
 
-// appendDatagram builds a whole IP packet in the empty slice out.
-func appendDatagram(out []byte, from, to netip.AddrPort, payload []byte) plainPacket {
-	out = slices.Grow(out, header.IPv6MinimumSize+header.UDPMinimumSize+len(payload))
-	source, destination := toAddress(from.Addr()), toAddress(to.Addr())
-	if to.Addr().Is4() {
+// appendIP builds a packet in the empty slice out, with gap zero bytes before the
+// payload for the protocol's header.
+func appendIP(out []byte, protocol tcpip.TransportProtocolNumber, from, to netip.Addr, gap int, payload []byte) plainPacket {
+	out = slices.Grow(out, header.IPv6MinimumSize+gap+len(payload))
+	source, destination := toAddress(from), toAddress(to)
+	if to.Is4() {
 		out = out[:header.IPv4MinimumSize]
 		// Routers beyond the tunnel may fragment it, so it needs an ID.
 		id := uint16(nextID.Add(1))
-		header.IPv4(out).Encode(&header.IPv4Fields{ID: id, TTL: hopLimit, Protocol: uint8(header.UDPProtocolNumber), SrcAddr: source, DstAddr: destination})
+		header.IPv4(out).Encode(&header.IPv4Fields{ID: id, TTL: hopLimit, Protocol: uint8(protocol), SrcAddr: source, DstAddr: destination})
 	} else {
 		out = out[:header.IPv6MinimumSize]
-		header.IPv6(out).Encode(&header.IPv6Fields{HopLimit: hopLimit, TransportProtocol: header.UDPProtocolNumber, SrcAddr: source, DstAddr: destination})
+		header.IPv6(out).Encode(&header.IPv6Fields{HopLimit: hopLimit, TransportProtocol: protocol, SrcAddr: source, DstAddr: destination})
 	}
-	built := plainPacket(append(out[:len(out)+header.UDPMinimumSize], payload...))
+	clear(out[len(out) : len(out)+gap])
+	built := plainPacket(append(out[:len(out)+gap], payload...))
 	built.sealLength()
+	return built
+}
+
+// appendDatagram builds a whole IP packet in the empty slice out.
+func appendDatagram(out []byte, from, to netip.AddrPort, payload []byte) plainPacket {
+	built := appendIP(out, header.UDPProtocolNumber, from.Addr(), to.Addr(), header.UDPMinimumSize, payload)
 	udp := header.UDP(built.transport())
 	udp.Encode(&header.UDPFields{SrcPort: from.Port(), DstPort: to.Port(), Length: uint16(len(udp))})
 	udp.SetChecksum(cmp.Or(^built.transportSum(header.UDPProtocolNumber), 0xffff)) // zero would mean none
@@ -131,7 +147,7 @@ func appendDatagram(out []byte, from, to netip.AddrPort, payload []byte) plainPa
 var nextID atomic.Uint32
 
 // sendFragments leaves a datagram larger than the MTU to gVisor's IP layer.
-func (s *Stack) sendFragments(from, to netip.Addr, datagram []byte) error {
+func (s *Stack) sendFragments(protocol tcpip.TransportProtocolNumber, from, to netip.Addr, datagram []byte) error {
 	route, err := s.gvisor.FindRoute(nicID, toAddress(from), toAddress(to), protocolOf(to), false)
 	if err != nil {
 		return toError(err)
@@ -143,6 +159,6 @@ func (s *Stack) sendFragments(from, to netip.Addr, datagram []byte) error {
 	})
 	defer packet.DecRef()
 	copy(packet.TransportHeader().Push(header.UDPMinimumSize), datagram)
-	packet.TransportProtocolNumber = header.UDPProtocolNumber
-	return toError(route.WritePacket(stack.NetworkHeaderParams{Protocol: header.UDPProtocolNumber, TTL: hopLimit}, packet))
+	packet.TransportProtocolNumber = protocol
+	return toError(route.WritePacket(stack.NetworkHeaderParams{Protocol: protocol, TTL: hopLimit}, packet))
 }

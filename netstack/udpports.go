@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"gvisor.dev/gvisor/pkg/tcpip/header"
@@ -18,6 +19,9 @@ const firstEphemeral, ephemeralPorts = 16384, 1<<16 - 16384
 // udpPorts finds the socket for each datagram that arrives. One that no socket
 // wants goes on to gVisor, which answers that the port is closed.
 type udpPorts struct {
+	catcher    atomic.Pointer[Catcher] // the last one, even if closed
+	rejections rejectLimiter
+
 	mu        sync.RWMutex
 	addresses []netip.Addr
 	sockets   map[uint16][]*UDPSocket
@@ -67,14 +71,27 @@ func (u *UDPSocket) takes(addr netip.Addr) bool {
 	return isWildcard(u.addr.Addr()) || u.addr.Addr() == addr
 }
 
-func (t *udpPorts) find(local netip.AddrPort) *UDPSocket {
+func (t *udpPorts) owns(addr netip.Addr) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Contains(t.addresses, addr)
+}
+
+func (t *udpPorts) find(local, remote netip.AddrPort) *UDPSocket {
+	if c := t.catcher.Load(); c != nil && !c.closed.Load() && t.elsewhere(local.Addr(), remote.Addr()) {
+		return c.UDP
+	}
+	return t.findOwn(local, datagrams)
+}
+
+func (t *udpPorts) findOwn(local netip.AddrPort, kind cargo) *UDPSocket {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if !slices.Contains(t.addresses, local.Addr()) {
 		return nil
 	}
 	for _, socket := range t.sockets[local.Port()] {
-		if socket.takes(local.Addr()) {
+		if socket.carries == kind && socket.takes(local.Addr()) {
 			return socket
 		}
 	}
@@ -84,13 +101,16 @@ func (t *udpPorts) find(local netip.AddrPort) *UDPSocket {
 var batches = sync.Pool{New: func() any { return new([udpbatch.MaxBatch]Datagram) }}
 
 // deliverRun hands the leading datagrams of bufs that share a destination to its
-// socket, in place, and returns how many it took.
+// socket, in place, or another packet to the Catcher. It returns how many it took.
 func (t *udpPorts) deliverRun(bufs [][]byte, offset int) int {
 	first, ok := asDatagram(bufs[0][offset:])
 	if !ok {
+		if c := t.catcher.Load(); c != nil && c.intercept(bufs[0][offset:]) {
+			return 1
+		}
 		return 0
 	}
-	socket := t.find(first.Local)
+	socket := t.find(first.Local, first.Remote)
 	if socket == nil {
 		return 0
 	}
@@ -127,8 +147,8 @@ func asDatagram(data []byte) (Datagram, bool) {
 // deliverReassembled takes the datagrams that needed gVisor's IP layer: those in
 // fragments or with options.
 func (t *udpPorts) deliverReassembled(id stack.TransportEndpointID, packet *stack.PacketBuffer) bool {
-	local := toAddrPort(id.LocalAddress, id.LocalPort)
-	socket := t.find(local)
+	local, remote := toAddrPort(id.LocalAddress, id.LocalPort), toAddrPort(id.RemoteAddress, id.RemotePort)
+	socket := t.find(local, remote)
 	if socket == nil {
 		return false
 	}
@@ -138,7 +158,7 @@ func (t *udpPorts) deliverReassembled(id stack.TransportEndpointID, packet *stac
 	}
 	whole, summed := header.UDPValid(udp, data.Checksum, uint16(data.Size()), packet.NetworkProtocolNumber, id.RemoteAddress, id.LocalAddress, false)
 	if whole && summed {
-		socket.receive([]Datagram{{Payload: data.AsRange().ToSlice(), Local: local, Remote: toAddrPort(id.RemoteAddress, id.RemotePort)}})
+		socket.receive([]Datagram{{Payload: data.AsRange().ToSlice(), Local: local, Remote: remote}})
 	}
 	return true
 }
