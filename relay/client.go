@@ -54,6 +54,9 @@ func (c *Client) Context() context.Context { return c.slot.live.ctx }
 // Source returns the client's address.
 func (c *Client) Source() netip.AddrPort { return c.slot.src }
 
+// Target returns where the client's port forwards to, if its rule has a To.
+func (c *Client) Target() policy.Destination { return c.slot.to }
+
 // Refuse records a refusal that the door itself has decided on. cause is its
 // sentence, which the client may be told.
 func (c *Client) Refuse(reason Reason, cause error) *Refusal {

@@ -84,7 +84,7 @@ func (f *Flow) addresses(ctx context.Context, r *route) (allowed []netip.Addr, r
 		}
 	}
 	allowed = found[:0]
-	var refused *policy.Denial
+	var refused error
 	for _, addr := range found {
 		passed, denial := f.vet(r, addr)
 		if denial != nil {

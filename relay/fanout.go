@@ -29,6 +29,11 @@ type FanOut struct {
 	active atomic.Int64 // when it last carried anything, as time since the flow began
 	idle   *time.Timer
 
+	// Set by an exit, before the first Send.
+	refused  func(*Refusal) // tells the client, once for each datagram
+	echo     bool           // it carries pings
+	sequence atomic.Uint32  // of the last ping
+
 	// down's lock is taken before up's. up's also guards the fields after it.
 	down    lane
 	up      lane
@@ -171,6 +176,9 @@ func (f *FanOut) refuse(err error, dst policy.Destination, via string, datagrams
 	refusal := f.flow.refusal(dialReason(err), err, dst, via)
 	for range datagrams {
 		f.flow.slot.path().record(refusal)
+		if f.refused != nil {
+			f.refused(refusal)
+		}
 	}
 }
 
@@ -216,6 +224,9 @@ func (f *FanOut) linkLocked(outbound *Outbound, to netip.Addr) (*subLink, error)
 	if err != nil {
 		return nil, err
 	}
+	if f.echo {
+		source = cmp.Or(source, unspecifiedLike(to)) // a socket for each family
+	}
 	for i, link := range f.links {
 		if link.outbound == outbound && link.source == source {
 			f.links = append(slices.Delete(f.links, i, i+1), link)
@@ -223,7 +234,11 @@ func (f *FanOut) linkLocked(outbound *Outbound, to netip.Addr) (*subLink, error)
 		}
 	}
 	link := &subLink{outbound: outbound, source: source}
-	if link.socket, err = outbound.network.listenUDP(source, func(batch []Datagram) { f.receive(link, batch) }); err != nil {
+	listen := network.listenUDP
+	if f.echo {
+		listen = listenEcho
+	}
+	if link.socket, err = listen(outbound.network, source, func(batch []Datagram) { f.receive(link, batch) }); err != nil {
 		return nil, err
 	}
 	if len(f.links) == maxSubLinks {

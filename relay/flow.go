@@ -3,6 +3,7 @@ package relay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -26,6 +27,9 @@ type Flow struct {
 	ctx     context.Context // the lease's, and ended by whatever else ends the flow
 	cancel  context.CancelCauseFunc
 	closing sync.Once
+	// At an exit, the names that its last address was allowed by. A flow may well
+	// outlast DNS's memory of them.
+	named atomic.Pointer[addrNames]
 
 	mu    sync.Mutex
 	state FlowState
@@ -84,6 +88,14 @@ func (f *Flow) Gate() *meter.Gate { return f.gate }
 // Context ends when the flow does, with the reason as its cause.
 func (f *Flow) Context() context.Context { return f.ctx }
 
+// SendHeader writes to the far side of a flow from Connect, ahead of the client's
+// bytes. It counts as overhead, not as payload.
+func (f *Flow) SendHeader(header []byte) error {
+	n, err := f.far.Write(header)
+	f.gate.ChargeOverhead(meter.Up, n)
+	return err
+}
+
 // Kill resets the flow.
 func (f *Flow) Kill() { f.cancel(errKilled) }
 
@@ -133,6 +145,9 @@ func (f *Flow) close() {
 func (f *Flow) refusal(reason Reason, cause error, dst policy.Destination, via string) *Refusal {
 	refusal := f.slot.refusal(reason, cause)
 	refusal.User, refusal.Dst, refusal.via = f.lease.User(), dst, via
+	if f.slot.Exit != nil {
+		refusal.names = f.slot.path().NamesOf(refusal.User, dst.Addr)
+	}
 	return refusal
 }
 
@@ -145,31 +160,88 @@ func (f *Flow) set(state FlowState, via string, addr netip.Addr) {
 // A route is the router's decision for one destination of a flow.
 type route struct {
 	policy.Decision
-	outbound *Outbound
-	dst      policy.Destination
+	outbound  *Outbound
+	dst       policy.Destination
+	returns   bool // into the tunnel that it came from
+	forbidden []policy.Pattern
 }
+
+var errNoOutbound = fmt.Errorf("there is no such outbound: %w", syscall.ENETDOWN)
 
 // route decides where dst goes. It records nothing.
 func (f *Flow) route(routing *routing, dst policy.Destination) (route, error) {
-	r := route{dst: dst, Decision: routing.router.Decide(policy.Query{
-		User: f.lease.User(), Groups: f.lease.Groups(), Rule: f.slot.Name, Via: f.slot.Via, Proto: f.slot.proto, Dst: dst,
-	})}
+	r := route{dst: dst, Decision: f.decide(routing.router, dst), forbidden: routing.forbidden}
 	if r.Denial != nil {
 		return r, r.Denial
 	}
-	if r.outbound = routing.outbounds[r.Via]; r.outbound == nil {
-		return r, fmt.Errorf("there is no such outbound: %w", syscall.ENETDOWN)
+	r.outbound = routing.outbounds[r.Via]
+	if exit := f.slot.port.exit; exit != nil {
+		if err := exit.confine(&r); err != nil {
+			return r, err
+		}
+	}
+	if r.outbound == nil {
+		return r, errNoOutbound
 	}
 	return r, nil
 }
 
-// vet judges the very address that is about to be dialled.
-func (f *Flow) vet(r *route, addr netip.Addr) (reports []*policy.Denial, denial *policy.Denial) {
-	reports, denial = r.CheckAddr(addr)
-	if denial == nil && r.outbound.isDirect() && !f.slot.to.IsValid() {
-		denial = r.CheckProtected(addr, &f.slot.path().host)
+var noRoutes policy.Router
+
+func (f *Flow) decide(router *policy.Router, dst policy.Destination) policy.Decision {
+	q := policy.Query{User: f.lease.User(), Groups: f.lease.Groups(), Rule: f.slot.Name, Via: f.slot.Via, Proto: f.slot.proto, Dst: dst}
+	if f.slot.Published || f.slot.AllowTarget != nil {
+		return noRoutes.Decide(q)
 	}
-	return reports, denial
+	if f.slot.Exit == nil {
+		return router.Decide(q)
+	}
+	if kept := f.named.Load(); kept != nil && kept.addr == dst.Addr {
+		q.Names = kept.names
+		if decision := router.Decide(q); decision.Denial == nil {
+			return decision
+		}
+	}
+	known := f.slot.path().names.of(q.User, dst.Addr)
+	q.Names = known.list()
+	decision := router.Decide(q)
+	if decision.Denial == nil && known != nil {
+		f.named.Store(known)
+	}
+	return decision
+}
+
+// vet judges the very address that is about to be dialled.
+func (f *Flow) vet(r *route, addr netip.Addr) ([]*policy.Denial, error) {
+	reports, refused := r.CheckAddr(addr)
+	if refused == nil && r.outbound.isDirect() && !f.slot.to.IsValid() {
+		refused = r.CheckProtected(addr, &f.slot.path().host)
+	}
+	if refused != nil {
+		return reports, refused
+	}
+	target := netip.AddrPortFrom(addr, r.dst.Port)
+	if allows := f.slot.AllowTarget; allows != nil && !allows(target) {
+		return reports, targetDenied(target)
+	}
+	for _, pattern := range r.forbidden {
+		if !f.slot.Published && pattern.Matches(policy.AddrDestination(target)) {
+			return reports, ownService(target)
+		}
+	}
+	return reports, nil
+}
+
+func targetDenied(target netip.AddrPort) error {
+	return &denial{policy.TargetDenied, func() string {
+		return fmt.Sprintf("%s may not be published from this host; to allow it, pass --allow-target %s", target, target)
+	}}
+}
+
+func ownService(target netip.AddrPort) error {
+	return &denial{policy.Protected, func() string {
+		return fmt.Sprintf("%s is one of the gateway's own services, which no route can open", target)
+	}}
 }
 
 // report records what report-only routes would have blocked.
@@ -202,17 +274,19 @@ func (f *Flow) forbidden() error {
 	}
 	routing := f.slot.path().routing.Load()
 	r, err := f.route(routing, f.dst)
-	if r.Denial != nil {
+	if err != nil && !errors.Is(err, errNoOutbound) {
 		return err
 	}
 	// A flow that would now go another way stays on its own, if that still exists.
-	if r.outbound = routing.outbounds[via]; r.outbound == nil {
+	if !r.returns {
+		r.outbound = routing.outbounds[via]
+	}
+	if r.outbound == nil {
 		return fmt.Errorf("the outbound was removed: %w", syscall.ENETDOWN)
 	}
-	if addr = cmp.Or(addr, f.dst.Addr); addr.IsValid() {
-		if _, denial := f.vet(&r, addr); denial != nil {
-			return denial
-		}
+	if addr = cmp.Or(addr, f.dst.Addr); !addr.IsValid() {
+		return nil
 	}
-	return nil
+	_, err = f.vet(&r, addr)
+	return err
 }

@@ -16,6 +16,13 @@ type host struct {
 	mu        sync.Mutex
 	addresses map[netip.Addr]bool
 	listed    time.Time
+	published map[publishedPort]*port
+}
+
+// A publishedPort's address is zero for all of the host's.
+type publishedPort struct {
+	proto policy.Proto
+	addr  netip.AddrPort
 }
 
 // Owns keeps the last list if a new one cannot be had. With none at all, any
@@ -25,17 +32,50 @@ func (h *host) Owns(addr netip.Addr) bool {
 	defer h.mu.Unlock()
 	if time.Since(h.listed) >= hostAddressesFor {
 		h.listed = time.Now()
-		if found, err := net.InterfaceAddrs(); err == nil {
-			h.addresses = make(map[netip.Addr]bool, len(found))
-			for _, network := range found {
-				if prefix, err := netip.ParsePrefix(network.String()); err == nil {
-					h.addresses[prefix.Addr()] = true
-				}
-			}
+		if found := hostAddresses(); found != nil {
+			h.addresses = found
 		}
 	}
 	return h.addresses == nil || h.addresses[addr]
 }
 
-// Publishes is false, as forwards and proxies are not open to the public.
-func (*host) Publishes(policy.Proto, netip.AddrPort) bool { return false }
+// hostAddresses returns nil if the system will not say.
+func hostAddresses() map[netip.Addr]bool {
+	found, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil
+	}
+	addresses := make(map[netip.Addr]bool, len(found))
+	for _, network := range found {
+		if prefix, err := netip.ParsePrefix(network.String()); err == nil {
+			addresses[prefix.Addr()] = true
+		}
+	}
+	return addresses
+}
+
+func (h *host) Publishes(proto policy.Proto, addr netip.AddrPort) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, bound := range [...]netip.Addr{addr.Addr(), unspecifiedLike(addr.Addr()), netip.IPv6Unspecified(), {}} {
+		if h.published[publishedPort{proto, netip.AddrPortFrom(bound, addr.Port())}] != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// setPublished says whether p is serving a published rule.
+func (h *host) setPublished(p *port, published bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	key := publishedPort{p.key.proto, netip.AddrPortFrom(p.key.addr.Addr(), p.addr.Port())}
+	switch {
+	case published && h.published == nil:
+		h.published = map[publishedPort]*port{key: p}
+	case published:
+		h.published[key] = p
+	case h.published[key] == p:
+		delete(h.published, key)
+	}
+}

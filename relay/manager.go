@@ -47,8 +47,8 @@ func (m *Manager) Prepare(rules []Rule) *Change {
 	defer m.mu.Unlock()
 	change := &Change{manager: m, rules: slices.Clone(rules), opened: make(map[portKey]*port)}
 	for i := range rules {
-		for j := range rules[i].Listen {
-			if key := keyOf(&rules[i], j); cmp.Or(m.ports[key], m.retiring[key], change.opened[key]) == nil {
+		for _, key := range keysOf(&rules[i]) {
+			if cmp.Or(m.ports[key], m.retiring[key], change.opened[key]) == nil {
 				change.opened[key] = newPort(m.path, key)
 				change.opened[key].bind()
 			}
@@ -84,8 +84,7 @@ func (c *Change) Commit() {
 		}
 		live.sources.SetLimits(rule.Admission)
 		m.rules[rule.Name] = live
-		for j := range rule.Listen {
-			key := keyOf(rule, j)
+		for j, key := range keysOf(rule) {
 			p := cmp.Or(oldPorts[key], m.retiring[key], c.opened[key])
 			if p == nil {
 				p = newPort(m.path, key) // it finished retiring since Prepare
@@ -139,7 +138,7 @@ func (m *Manager) serveLocked() {
 	for _, p := range m.ports {
 		if !p.bound() {
 			for key, old := range m.retiring {
-				if key.on == p.key.on && key.proto == p.key.proto && key.addr.Port() == p.key.addr.Port() {
+				if key.inTheWayOf(p.key) {
 					delete(m.retiring, key)
 					old.close()
 				}
@@ -195,7 +194,9 @@ func (m *Manager) Rules() map[string]RuleStatus {
 		name := p.binding.Load().Name
 		status := rules[name]
 		if p.bound() {
-			status.Addrs = append(status.Addrs, p.addr)
+			if !p.key.exit {
+				status.Addrs = append(status.Addrs, p.addr)
+			}
 		} else if status.Err == nil || p.err.Error() < status.Err.Error() { // the same one each time
 			status.State, status.Err = Pending, p.err
 		}

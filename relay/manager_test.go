@@ -101,9 +101,10 @@ func TestAcceptGoesOnAfterFailures(t *testing.T) {
 	g := newGateway(t)
 	change := g.manager.Prepare([]Rule{g.forward(policy.TCP, "far.test:7")})
 	for _, p := range change.opened {
-		listener := &starved{Listener: p.listener}
+		tcp := p.service.(*tcpPort)
+		listener := &starved{Listener: tcp.listener}
 		listener.failures.Store(4)
-		p.listener = listener
+		tcp.listener = listener
 	}
 	change.Commit()
 	g.echo(g.dial(policy.TCP, g.manager.Rules()["r"].Addrs[0]), 10)

@@ -7,9 +7,11 @@
 //
 // A Path holds what all rules share. A Manager binds the ports of a set of rules
 // and leads their clients onto the Path. A rule either forwards to a fixed
-// place, or has a Door that learns from a handshake who the client is and where
-// it wants to go. The steps are in port.go (up to the slot), flow.go (user and
-// route), dial.go, and then copy.go for TCP or fanout.go for UDP.
+// place, has a Door that learns from a handshake who the client is and where it
+// wants to go, or is an Exit for whatever a tunnel's peers send. The steps are in
+// port.go (up to the slot), flow.go (user and route), dial.go, and then copy.go
+// for TCP or fanout.go for UDP. A DNS rule carries no flows; it tells an exit's
+// routes which names its addresses stand for.
 package relay
 
 import (
@@ -39,6 +41,8 @@ type Options struct {
 type Path struct {
 	options Options
 	host    host
+	names   nameMemory
+	exits   sync.Map // from a *netstack.Stack to its *exitPort
 	routing atomic.Pointer[routing]
 	// streams and associations count what holds a slot of each pool.
 	streams, associations atomic.Int64
@@ -56,6 +60,7 @@ type Path struct {
 type routing struct {
 	router    *policy.Router
 	outbounds map[string]*Outbound
+	forbidden []policy.Pattern
 }
 
 var (
@@ -69,7 +74,7 @@ var (
 func NewPath(options Options) *Path {
 	p := &Path{options: options, flows: make(map[uint64]*Flow)}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
-	p.SetRouting(nil, nil)
+	p.routing.Store(&routing{router: new(policy.Router)})
 	return p
 }
 
@@ -78,7 +83,22 @@ func NewPath(options Options) *Path {
 // others stay where they are. Call it after users' groups change, too. A nil
 // router has no routes.
 func (p *Path) SetRouting(router *policy.Router, outbounds map[string]*Outbound) {
-	p.routing.Store(&routing{cmp.Or(router, new(policy.Router)), maps.Clone(outbounds)})
+	p.changeRouting(func(r *routing) { r.router, r.outbounds = cmp.Or(router, new(policy.Router)), maps.Clone(outbounds) })
+}
+
+// Forbid replaces the short list of addresses and ports that no client's flow may
+// reach, by any outbound and whatever the routes say: the program's own services.
+// It is checked on the address dialled, so patterns with names never match.
+func (p *Path) Forbid(patterns []policy.Pattern) {
+	p.changeRouting(func(r *routing) { r.forbidden = slices.Clone(patterns) })
+}
+
+func (p *Path) changeRouting(change func(*routing)) {
+	p.mu.Lock()
+	next := *p.routing.Load()
+	change(&next)
+	p.routing.Store(&next)
+	p.mu.Unlock()
 	p.recheck()
 }
 

@@ -1,42 +1,49 @@
 package relay
 
 import (
-	"errors"
-	"net"
 	"net/netip"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/wgft/wgft/netstack"
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/resource"
 )
 
-// Accepting is tried again after a failure, such as for want of descriptors,
-// with a pause that doubles between these.
-const minAcceptPause, maxAcceptPause = 5 * time.Millisecond, time.Second
-
 // A portKey tells whether two versions of the rules mean the same socket.
 type portKey struct {
 	on    *netstack.Stack
-	proto policy.Proto
+	exit  bool
+	proto policy.Proto // zero for both: an exit, or DNS
 	addr  netip.AddrPort
 	// Ports left to the system's choice are told apart by their place.
 	rule  string
 	index int
 }
 
-func keyOf(rule *Rule, index int) portKey {
-	key := portKey{on: rule.On, proto: rule.Proto, addr: rule.Listen[index]}
-	if key.addr.Port() == 0 {
-		key.rule, key.index = rule.Name, index
+func keysOf(rule *Rule) []portKey {
+	if rule.Exit != nil {
+		return []portKey{{on: rule.On, exit: true}}
 	}
-	return key
+	keys := make([]portKey, len(rule.Listen))
+	for i, addr := range rule.Listen {
+		keys[i] = portKey{on: rule.On, addr: addr}
+		if rule.DNS == nil {
+			keys[i].proto = rule.Proto
+		}
+		if addr.Port() == 0 {
+			keys[i].rule, keys[i].index = rule.Name, i
+		}
+	}
+	return keys
 }
 
-// A port is one listening socket. Its methods are called under its Manager's
-// lock, but for those that serve clients.
+// inTheWayOf reports whether k's socket might keep other from binding.
+func (k portKey) inTheWayOf(other portKey) bool {
+	return k.on == other.on && k.exit == other.exit && k.addr.Port() == other.addr.Port() && (k.proto == other.proto || other.proto == 0)
+}
+
+// A port is one listening socket, or an exit. Its methods are called under its
+// Manager's lock, but for those that serve clients.
 type port struct {
 	path    *Path
 	key     portKey
@@ -45,26 +52,42 @@ type port struct {
 	// that one which cannot bind does not shrink the other rules' reserves.
 	tcpSlots, udpSlots *resource.Listener
 
-	listener net.Listener
-	forward  *udpForward
-	addr     netip.AddrPort
-	err      error
-	accepts  sync.Once
+	service service // nil until it is bound
+	exit    *exitPort
+	addr    netip.AddrPort
+	err     error
+}
+
+// A service is what a bound port does with its clients.
+type service interface {
+	// resume takes clients for the port's present binding.
+	resume()
+	// retire stops new clients. It reports whether the socket has to stay open for
+	// live UDP flows, in which case idle is called when the last of them ends.
+	retire(idle func()) bool
+	close()
 }
 
 func newPort(path *Path, key portKey) *port {
 	return &port{path: path, key: key, tcpSlots: path.options.TCP.PendingListener(""), udpSlots: path.options.UDP.PendingListener("")}
 }
 
-func (p *port) bound() bool { return p.listener != nil || p.forward != nil }
+func (p *port) bound() bool { return p.service != nil }
 
 func (p *port) bind() {
-	if p.key.proto == policy.UDP {
-		if p.forward, p.err = openUDPForward(p); p.err == nil {
-			p.addr = p.forward.socket.Addr()
-		}
-	} else if p.listener, p.err = listenTCP(p.key.on, p.key.addr); p.err == nil {
-		p.addr = addrPortOf(p.listener.Addr())
+	switch {
+	case p.key.exit:
+		p.exit, p.err = openExit(p)
+		p.service = p.exit
+	case p.key.proto == policy.TCP:
+		p.service, p.err = openTCPPort(p, p.takeClient)
+	case p.key.proto == policy.UDP:
+		p.service, p.err = openUDPForward(p)
+	default:
+		p.service, p.err = openDNSPort(p)
+	}
+	if p.err != nil {
+		p.service = nil
 	}
 }
 
@@ -75,62 +98,37 @@ func (p *port) assign(b *binding) {
 }
 
 func (p *port) serve() {
-	if p.forward != nil {
-		p.udpSlots.Accept()
-		p.forward.resume()
-		return
+	b := p.binding.Load()
+	if p.key.exit || p.key.proto == policy.TCP {
+		p.tcpSlots.Accept()
 	}
-	p.tcpSlots.Accept()
-	if p.binding.Load().Associates {
+	if p.key.exit || p.key.proto == policy.UDP || b.Associates {
 		p.udpSlots.Accept()
 	} else {
 		p.udpSlots.StopAccepting()
 	}
-	p.accepts.Do(func() { go p.accept() })
+	p.path.host.setPublished(p, b.Published && b.On == nil)
+	p.service.resume()
 }
 
-// retire stops new clients. It reports whether the socket had to stay open for
-// live UDP flows, in which case idle is called when the last of them ends.
+// retire is the service's, and closes a port that need not stay open.
 func (p *port) retire(idle func()) bool {
-	if p.forward != nil && p.forward.retire(idle) {
-		p.udpSlots.StopAccepting()
-		return true
+	if !p.bound() || !p.service.retire(idle) {
+		p.close()
+		return false
 	}
-	p.close()
-	return false
+	p.path.host.setPublished(p, false)
+	p.tcpSlots.StopAccepting()
+	p.udpSlots.StopAccepting()
+	return true
 }
 
 func (p *port) close() {
+	p.path.host.setPublished(p, false)
 	p.tcpSlots.Close()
 	p.udpSlots.Close()
-	if p.listener != nil {
-		p.listener.Close()
-	}
-	if p.forward != nil {
-		p.forward.close()
-	}
-}
-
-func (p *port) accept() {
-	pause := minAcceptPause
-	for {
-		conn, err := p.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			time.Sleep(pause)
-			pause = min(2*pause, maxAcceptPause)
-			continue
-		}
-		pause = minAcceptPause
-		stream := asStream(conn)
-		slot, refusal := p.binding.Load().admit(policy.TCP, addrPortOf(conn.RemoteAddr()))
-		if refusal != nil {
-			stream.Abort() // a reset leaves no TIME_WAIT behind
-			continue
-		}
-		go (&Client{Stream: stream, slot: slot}).serve()
+	if p.bound() {
+		p.service.close()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/wgft/wgft/meter"
@@ -45,6 +46,7 @@ type Refusal struct {
 	Resource *resource.Refusal
 
 	via   string
+	names []string // at an exit, what DNS gave Dst for
 	cause error
 }
 
@@ -64,6 +66,13 @@ func (r *Refusal) Kind() string {
 // Error returns the operator's sentence, with the numbers and the setting that
 // would change the outcome.
 func (r *Refusal) Error() string {
+	if len(r.names) == 0 {
+		return r.sentence()
+	}
+	return fmt.Sprintf("%s (DNS gave that address for %s)", r.sentence(), strings.Join(r.names, ", "))
+}
+
+func (r *Refusal) sentence() string {
 	switch {
 	case r.Resource != nil:
 		return fmt.Sprintf("%s; raise %s_flows in [limits] to allow more", r.Resource, r.Proto)
@@ -106,11 +115,14 @@ func (r *Refusal) Public() string {
 // reasonFor names an error met after the user is known. It returns "" for one
 // that refuses nothing, such as the client's leaving.
 func reasonFor(err error) Reason {
-	var denial *policy.Denial
+	var byPolicy *policy.Denial
+	var own *denial
 	var lookup resolveError
 	switch {
-	case errors.As(err, &denial):
-		return denial.Reason
+	case errors.As(err, &byPolicy):
+		return byPolicy.Reason
+	case errors.As(err, &own):
+		return own.reason
 	case errors.Is(err, meter.ErrQuota):
 		return policy.Quota
 	case errors.Is(err, meter.ErrQueueFull):
@@ -139,6 +151,14 @@ func dialReason(err error) Reason {
 	}
 	return Unreachable
 }
+
+// A denial is a "no" that the path itself says. It formats nothing until asked.
+type denial struct {
+	reason   Reason
+	sentence func() string
+}
+
+func (d *denial) Error() string { return d.sentence() }
 
 type resolveError struct{ error }
 

@@ -27,7 +27,18 @@ type Rule struct {
 	Tunnel string
 	// To is where the first port forwards to. Later ports map to later ports.
 	To policy.Destination
-	// Door, if set, takes the place of To on a TCP rule. Its clients choose their
+	// Published says that the rule is open to the public, and that To was chosen
+	// for it by the program. Its ports stay reachable among the host's protected
+	// addresses, and neither routes nor Path.Forbid apply to its flows.
+	Published bool
+	// AllowTarget, if set, makes the rule the far end of a published one. It judges
+	// each address about to be dialled, in place of the routes.
+	AllowTarget func(netip.AddrPort) bool
+	// Exit, if set, takes the place of Proto, Listen and To. On must be set.
+	Exit *Exit
+	// DNS, if set, takes the place of Proto and To.
+	DNS *DNS
+	// Door, if set, greets the clients of a TCP rule. Without To they choose their
 	// own destinations, so protected addresses are closed to them.
 	Door Door
 	// Associates says that the Door opens UDP associations, for which the rule
@@ -65,7 +76,7 @@ type RuleStatus struct {
 	State RuleState
 	// Err says why the rule is Pending.
 	Err error
-	// Addrs are the ports that are bound.
+	// Addrs are the ports that are bound. An exit has none.
 	Addrs []netip.AddrPort
 	// Flows counts the slots that the rule's clients hold, in both pools.
 	Flows int

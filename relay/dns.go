@@ -1,0 +1,252 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/wgft/wgft/policy"
+)
+
+const (
+	// A DNS port's own bounds, in all and for each peer or source.
+	maxQueries, maxQueriesEach       = 1024, 128
+	maxDNSClients, maxDNSClientsEach = 128, 16
+	// dnsIdle is how long a TCP client may take over its next query.
+	dnsIdle = 10 * time.Second
+	// dnsPayload is the largest datagram sent or asked for; it needs no fragments.
+	dnsPayload = 1232
+)
+
+// A DNS makes a rule answer DNS queries, over UDP and TCP on each of its ports, by
+// asking other resolvers through its Via. It refuses a name that the routes block
+// on every port, and remembers its answers for the routes of exits. Queries take
+// no slot of either pool, and are not billed.
+//
+// In a stack with an exit, names are judged as flows of that exit's rule.
+type DNS struct {
+	// Resolvers are asked in order. With none, those of the outbound are: the
+	// host's, or a tunnel's own.
+	Resolvers []netip.AddrPort
+}
+
+// A dnsPort is one port of a DNS rule, in both transports.
+type dnsPort struct {
+	port    *port
+	tcp     *tcpPort
+	socket  PacketSocket
+	serving atomic.Bool
+	ctx     context.Context // ends when the port closes
+	stop    context.CancelFunc
+
+	queries, clients allowance
+}
+
+// An allowance bounds something in all, and for each asker.
+type allowance struct {
+	what       string
+	total, per int
+	all        tally[struct{}]
+	each       tally[asker]
+}
+
+// An asker is a peer or, where there are none, a source.
+type asker struct {
+	peer   *policy.Lease
+	source netip.Prefix
+}
+
+func openDNSPort(p *port) (d *dnsPort, err error) {
+	d = &dnsPort{
+		port:    p,
+		queries: allowance{what: "queries under way", total: maxQueries, per: maxQueriesEach},
+		clients: allowance{what: "connections", total: maxDNSClients, per: maxDNSClientsEach},
+	}
+	if d.tcp, err = openTCPPort(p, d.takeClient); err != nil {
+		return nil, err
+	}
+	if d.socket, err = listenUDP(p.key.on, netip.AddrPortFrom(p.key.addr.Addr(), p.addr.Port()), d.receive); err != nil {
+		d.tcp.close()
+		return nil, err
+	}
+	d.ctx, d.stop = context.WithCancel(p.path.ctx)
+	return d, nil
+}
+
+func (d *dnsPort) resume() {
+	d.serving.Store(true)
+	d.tcp.resume()
+}
+
+func (d *dnsPort) retire(func()) bool { return false }
+
+func (d *dnsPort) close() {
+	d.serving.Store(false)
+	d.stop()
+	d.tcp.close()
+	d.socket.Close()
+}
+
+// A visit is a query or a connection that has been let in.
+type visit struct {
+	slot  // with no place in a pool
+	lease *policy.Lease
+	of    *allowance
+	asker asker
+}
+
+func (d *dnsPort) admit(of *allowance, proto policy.Proto, src netip.AddrPort) (visit, *Refusal) {
+	v := visit{slot: slot{d.port.binding.Load(), proto, src}, of: of}
+	if denial := v.live.sources.Check(src.Addr()); denial != nil {
+		return v, v.path().record(v.refusal(denial.Reason, denial))
+	}
+	var refusal *Refusal
+	if v.lease, refusal = v.owner(); refusal != nil {
+		return v, refusal
+	}
+	if v.asker.peer = v.lease; v.Tunnel == "" {
+		v.asker = asker{source: policy.SourceOf(src.Addr())}
+	}
+	if !of.each.take(v.asker, of.per) {
+		return v, v.refuse(policy.SourceCap, &denial{policy.SourceCap, func() string {
+			return fmt.Sprintf("this source has %d DNS %s, as many as one may", of.per, of.what)
+		}}, "")
+	}
+	if !of.all.take(struct{}{}, of.total) {
+		of.each.give(v.asker)
+		return v, v.refuse(QueueFull, &denial{QueueFull, func() string {
+			return fmt.Sprintf("this port has %d DNS %s, as many as it may", of.total, of.what)
+		}}, "")
+	}
+	if of == &d.queries {
+		if denial := v.live.sources.Admit(proto, src.Addr()); denial != nil {
+			v.leave()
+			return v, v.refuse(denial.Reason, denial, "")
+		}
+	}
+	return v, nil
+}
+
+func (v visit) leave() {
+	v.of.all.give(struct{}{})
+	v.of.each.give(v.asker)
+}
+
+func (v visit) refuse(reason Reason, cause error, name string) *Refusal {
+	refusal := v.refusal(reason, cause)
+	if refusal.User = v.lease.User(); name != "" {
+		refusal.Dst = policy.Destination{Name: name, Port: domainPort}
+	}
+	return v.path().record(refusal)
+}
+
+// ask answers one query by way of send, or drops it. Only a user who has been let
+// in is told of a refusal, so a forged source is sent nothing.
+func (d *dnsPort) ask(proto policy.Proto, src netip.AddrPort, wire []byte, running *sync.WaitGroup, send func([]byte)) {
+	v, refusal := d.admit(&d.queries, proto, src)
+	if refusal != nil {
+		if refusal.Kind() == "user" && refusal.User != "" {
+			if query, ok := parseQuery(wire); ok {
+				send(packReply(proto, query, failure(query, dns.RcodeRefused, dns.ExtendedErrorCodeProhibited, refusal.Public())))
+			}
+		}
+		return
+	}
+	wire = bytes.Clone(wire)
+	running.Go(func() {
+		defer v.leave()
+		defer v.live.sources.Release(proto, src.Addr())
+		query, ok := parseQuery(wire)
+		if !ok {
+			v.refuse(BadRequest, errNotAQuery, "")
+			return
+		}
+		send(packReply(proto, query, v.answer(d.ctx, query)))
+	})
+}
+
+var errNotAQuery = errors.New("the message is not a DNS query")
+
+func (d *dnsPort) receive(batch []Datagram) {
+	for _, query := range batch {
+		if local, remote := query.Local, query.Remote; d.serving.Load() {
+			d.ask(policy.UDP, remote, query.Payload, new(sync.WaitGroup), func(reply []byte) {
+				if _, err := d.socket.Send([]Datagram{{Payload: reply, Local: local, Remote: remote}}); err != nil {
+					d.port.binding.Load().live.dropped.Add(1)
+				}
+			})
+		}
+	}
+}
+
+func (d *dnsPort) takeClient(stream Stream, src netip.AddrPort) {
+	v, refusal := d.admit(&d.clients, policy.TCP, src)
+	if refusal != nil {
+		stream.Abort()
+		return
+	}
+	go func() {
+		defer v.leave()
+		defer stream.Close()
+		defer context.AfterFunc(d.ctx, stream.Abort)()
+		var running sync.WaitGroup
+		defer running.Wait()
+		var writing sync.Mutex
+		conn := &dns.Conn{Conn: stream}
+		for stream.SetReadDeadline(time.Now().Add(dnsIdle)) == nil {
+			wire, err := conn.ReadMsgHeader(nil)
+			if err != nil {
+				return
+			}
+			d.ask(policy.TCP, src, wire, &running, func(reply []byte) {
+				writing.Lock()
+				defer writing.Unlock()
+				_ = stream.SetWriteDeadline(time.Now().Add(dnsIdle)) // if this fails, so does the write
+				if _, err := conn.Write(reply); err != nil {
+					stream.Abort()
+				}
+			})
+		}
+	}()
+}
+
+func parseQuery(wire []byte) (*dns.Msg, bool) {
+	query := new(dns.Msg)
+	return query, query.Unpack(wire) == nil && !query.Response
+}
+
+// packReply cuts reply to what the query's sender can take.
+func packReply(proto policy.Proto, query, reply *dns.Msg) []byte {
+	size := dns.MinMsgSize
+	if proto == policy.TCP {
+		size = dns.MaxMsgSize
+	} else if options := query.IsEdns0(); options != nil {
+		size = min(int(options.UDPSize()), dnsPayload)
+	}
+	reply.Id = query.Id
+	reply.Truncate(size)
+	wire, err := reply.Pack()
+	if err != nil || len(wire) > max(size, dns.MinMsgSize) {
+		wire, _ = (&dns.Msg{MsgHdr: dns.MsgHdr{Id: query.Id, Response: true, Rcode: dns.RcodeServerFailure}}).Pack() // a header alone always packs
+	}
+	return wire
+}
+
+// failure returns a reply with no answer, which says why where EDNS allows.
+func failure(query *dns.Msg, rcode int, code uint16, why string) *dns.Msg {
+	reply := new(dns.Msg).SetRcode(query, rcode)
+	reply.RecursionAvailable = true
+	if query.IsEdns0() != nil {
+		const maxText = 200
+		options := reply.SetEdns0(dnsPayload, false).IsEdns0()
+		options.Option = append(options.Option, &dns.EDNS0_EDE{InfoCode: code, ExtraText: why[:min(len(why), maxText)]})
+	}
+	return reply
+}

@@ -1,0 +1,126 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/wgft/wgft/policy"
+)
+
+// likelyPort stands in for the port of the flow that will follow a query.
+const likelyPort = 443
+
+var errUnsupported = errors.New("only a plain query with one question is served")
+
+// answer judges the name, asks the resolvers, and remembers what they said.
+func (v visit) answer(ctx context.Context, query *dns.Msg) *dns.Msg {
+	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qtype == dns.TypeAXFR || query.Question[0].Qtype == dns.TypeIXFR {
+		return failure(query, dns.RcodeNotImplemented, dns.ExtendedErrorCodeNotSupported, v.refuse(BadRequest, errUnsupported, "").Public())
+	}
+	question, routing := query.Question[0], v.path().routing.Load()
+	name := routeName(question.Name)
+	q := policy.Query{User: v.lease.User(), Groups: v.lease.Groups(), Rule: v.Name, Via: v.Via, Dst: policy.Destination{Name: name, Port: likelyPort}}
+	if exit, ok := v.path().exits.Load(v.On); ok {
+		rule := exit.(*exitPort).port.binding.Load()
+		q.Rule, q.Via = rule.Name, rule.Via
+	}
+	if denial := routing.router.CheckName(q); denial != nil {
+		return failure(query, dns.RcodeRefused, dns.ExtendedErrorCodeBlocked, v.refuse(denial.Reason, denial, name).Public())
+	}
+
+	// A name that a route sends elsewhere is resolved there, or it would leak.
+	q.Proto = policy.TCP
+	decision, via := routing.router.Decide(q), v.Via
+	if decision.Route != "" && decision.Denial == nil {
+		via = decision.Via
+	}
+	reply, err := v.forward(ctx, routing, via, query)
+	if err != nil {
+		refusal := v.refusal(reasonFor(err), err)
+		refusal.User, refusal.Dst, refusal.via = q.User, policy.Destination{Name: name, Port: domainPort}, via
+		if ctx.Err() == nil {
+			v.path().record(refusal)
+		}
+		return failure(query, dns.RcodeServerFailure, dns.ExtendedErrorCodeNetworkError, refusal.Public())
+	}
+	if carrier := routing.outbounds[decision.Via]; carrier != nil {
+		leaveOutFamilies(reply, carrier)
+	}
+	now := time.Now()
+	eachAddress(reply.Answer, question.Name, func(addr netip.Addr, ttl time.Duration) {
+		v.path().names.add(NamedAddr{q.User, name, addr, now.Add(ttl + nameGrace)})
+	})
+	return reply
+}
+
+// routeName returns a question's name as routes know it. A label with a dot or
+// another odd byte in it stays one label, which no route names.
+func routeName(name string) string {
+	labels := dns.SplitDomainName(strings.ToLower(name))
+	for i, label := range labels {
+		if strings.Contains(label, `\`) {
+			labels[i] = "?"
+		}
+	}
+	if len(labels) == 0 {
+		return "."
+	}
+	return strings.Join(labels, ".")
+}
+
+func addressOf(record dns.RR) (netip.Addr, bool) {
+	var ip net.IP
+	switch record := record.(type) {
+	case *dns.A:
+		ip = record.A.To4()
+	case *dns.AAAA:
+		ip = record.AAAA
+	}
+	return netip.AddrFromSlice(ip)
+}
+
+// leaveOutFamilies takes out the addresses that carrier has no way to reach.
+func leaveOutFamilies(reply *dns.Msg, carrier *Outbound) {
+	network, ok := carrier.network.(locator)
+	if !ok {
+		return
+	}
+	before := len(reply.Answer)
+	for _, section := range []*[]dns.RR{&reply.Answer, &reply.Extra} {
+		*section = slices.DeleteFunc(*section, func(record dns.RR) bool {
+			addr, ok := addressOf(record)
+			return ok && network.lacks(addr)
+		})
+	}
+	reply.AuthenticatedData = reply.AuthenticatedData && len(reply.Answer) == before
+}
+
+// eachAddress visits the addresses that name leads to, with the least TTL on the
+// way there. The records may come in any order.
+func eachAddress(records []dns.RR, name string, visit func(netip.Addr, time.Duration)) {
+	const maxAliases = 16
+	ttl := maxNameTTL
+	for range maxAliases {
+		var alias *dns.CNAME
+		for _, record := range records {
+			if head := record.Header(); strings.EqualFold(head.Name, name) {
+				if addr, ok := addressOf(record); ok {
+					visit(addr.Unmap(), min(ttl, time.Duration(head.Ttl)*time.Second))
+				} else if found, ok := record.(*dns.CNAME); ok {
+					alias = found
+				}
+			}
+		}
+		if alias == nil {
+			return
+		}
+		name, ttl = alias.Target, min(ttl, time.Duration(alias.Hdr.Ttl)*time.Second)
+	}
+}

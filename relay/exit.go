@@ -1,0 +1,232 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/gaissmai/bart"
+
+	"github.com/wgft/wgft/netstack"
+	"github.com/wgft/wgft/policy"
+)
+
+const (
+	// handshakeTimeout is how long a peer has to acknowledge the answer to its SYN.
+	handshakeTimeout = 10 * time.Second
+	// A prefix shorter than minInsideBits is a way to the world, not a network.
+	minInsideBits = 8
+)
+
+// An Exit makes a rule carry the TCP, UDP and pings that arrive in its stack for
+// any address but the stack's own. A connection is dialled before its SYN is
+// answered, so a refusal is a reset; for a datagram it is an ICMP error. Each
+// source port is one association, and so is each series of pings.
+type Exit struct {
+	// Inside lists the tunnel's own networks and its peers' addresses. Flows to
+	// them are refused, unless a route names a CIDR for them: those go back into
+	// the tunnel, from the stack's address. Default routes in it are ignored.
+	Inside []netip.Prefix
+
+	handshakeTimeout time.Duration // zero is the constant's
+}
+
+// An exitPort is the port of an exit rule.
+type exitPort struct {
+	*clientTable
+	port     *port
+	catcher  *netstack.Catcher
+	back     *Outbound // into the stack that the flows come from
+	inside   atomic.Pointer[bart.Lite]
+	halfOpen tally[*policy.Lease]
+}
+
+func openExit(p *port) (*exitPort, error) {
+	if p.key.on == nil {
+		return nil, errors.New("an exit needs a tunnel to be on")
+	}
+	e := &exitPort{port: p, back: Through(p.key.on, nil)}
+	e.clientTable = newClientTable(p, e.associate)
+	var err error
+	e.catcher, err = p.key.on.Catch(netstack.Handlers{
+		TCP:  e.admit,
+		UDP:  func(batch []Datagram) { e.receive(batch, false) },
+		Echo: func(batch []Datagram) { e.receive(batch, true) },
+	})
+	return e, err
+}
+
+func (e *exitPort) resume() {
+	inside := new(bart.Lite)
+	for _, prefix := range e.port.binding.Load().Exit.Inside {
+		if prefix.Bits() >= minInsideBits {
+			inside.Insert(prefix.Masked())
+		}
+	}
+	e.inside.Store(inside)
+	e.port.path.exits.Store(e.port.key.on, e)
+	e.clientTable.resume()
+}
+
+func (e *exitPort) close() {
+	e.port.path.exits.CompareAndDelete(e.port.key.on, e)
+	e.clientTable.close()
+	e.catcher.Close()
+}
+
+// admit takes a SYN as far as its user. It runs on the tunnel's goroutines, so
+// that a flood costs nothing beyond the slots that it is given.
+func (e *exitPort) admit(h *netstack.Handshake) {
+	if !e.isAccepting() {
+		h.Refuse()
+		return
+	}
+	s, refusal := e.port.binding.Load().admit(policy.TCP, h.Remote)
+	if refusal != nil {
+		h.Refuse()
+		return
+	}
+	var f *Flow
+	lease, refusal := s.owner()
+	if refusal == nil {
+		f, refusal = e.openFlow(s, lease, policy.AddrDestination(h.Local))
+	}
+	switch {
+	case refusal == nil:
+		go func() {
+			defer e.halfOpen.give(lease)
+			if !f.answer(h) {
+				s.release()
+			}
+		}()
+		return
+	case refusal.Reason == policy.SourceCap:
+		h.Ignore() // as a full backlog does, so that an honest burst is only delayed
+	default:
+		h.Refuse()
+	}
+	s.release()
+}
+
+// openFlow lets a peer have a quarter of the rule's slots in connections that are
+// not yet open. Its user's share alone would let it shut out the user's other peers.
+func (e *exitPort) openFlow(s slot, lease *policy.Lease, dst policy.Destination) (*Flow, *Refusal) {
+	limit := s.path().options.TCP.RuleLimit()
+	if s.Tunnel != "" {
+		limit = max(limit/4, 1)
+	}
+	if !e.halfOpen.take(lease, limit) {
+		refusal := s.refusal(policy.SourceCap, &denial{policy.SourceCap, func() string {
+			return fmt.Sprintf("the peer has %d connections that are not yet open, so its SYN was dropped; raise tcp_flows in [limits] to allow more", limit)
+		}})
+		refusal.User = lease.User()
+		return nil, s.path().record(refusal)
+	}
+	f, refusal := s.openFlow(lease, dst)
+	if refusal != nil {
+		e.halfOpen.give(lease)
+	}
+	return f, refusal
+}
+
+var errUnfinished = fmt.Errorf("the peer did not finish its TCP handshake within %v", handshakeTimeout)
+
+// answer dials, finishes the handshake and starts copying, or closes the flow.
+func (f *Flow) answer(h *netstack.Handshake) bool {
+	if f.connect() != nil {
+		h.Refuse()
+		return false
+	}
+	f.unwatch() // until there is a client to reset too
+	ctx, cancel := context.WithTimeoutCause(f.ctx, cmp.Or(f.slot.Exit.handshakeTimeout, handshakeTimeout), errUnfinished)
+	defer cancel()
+	conn, err := h.Accept(ctx)
+	if err != nil {
+		if errors.Is(err, errUnfinished) {
+			f.slot.path().record(f.refusal(HandshakeTimeout, err, f.dst, ""))
+		}
+		f.far.Abort()
+		f.close()
+		return false
+	}
+	f.client = &Client{Stream: conn, slot: f.slot}
+	f.unwatch = context.AfterFunc(f.ctx, f.abort)
+	f.startCopying(f.client)
+	return true
+}
+
+// receive takes datagrams that share a destination.
+func (e *exitPort) receive(batch []Datagram, echo bool) {
+	for len(batch) > 0 {
+		first, run := batch[0], 1
+		if f := e.association(clientKey{remote: first.Remote, echo: echo}); f != nil {
+			for run < len(batch) && batch[run].Remote == first.Remote {
+				run++
+			}
+			if echo {
+				f.sequence.Store(uint32(binary.BigEndian.Uint16(first.Payload)))
+			}
+			f.Send(policy.AddrDestination(first.Local), batch[:run])
+		} else if e.isAccepting() {
+			e.socket(echo).Reject(first, netstack.Prohibited)
+		}
+		batch = batch[run:]
+	}
+}
+
+func (e *exitPort) socket(echo bool) *netstack.UDPSocket {
+	if echo {
+		return e.catcher.Echo
+	}
+	return e.catcher.UDP
+}
+
+func (e *exitPort) associate(key clientKey, s slot, lease *policy.Lease, ended func()) (*FanOut, *Refusal) {
+	socket := e.socket(key.echo)
+	f, refusal := s.openFanOut(lease, func(batch []Datagram) (int, error) {
+		for i := range batch {
+			batch[i].Local, batch[i].Remote = batch[i].Remote, key.remote
+		}
+		return socket.Send(batch)
+	}, ended)
+	if refusal != nil {
+		return nil, refusal
+	}
+	f.echo = key.echo
+	f.refused = func(r *Refusal) {
+		why := netstack.Prohibited
+		if r.Kind() == "dial" {
+			why = netstack.Unreachable
+		}
+		var sequence [2]byte
+		binary.BigEndian.PutUint16(sequence[:], uint16(f.sequence.Load()))
+		socket.Reject(Datagram{Payload: sequence[:], Local: r.Dst.AddrPort(), Remote: key.remote}, why)
+	}
+	return f, nil
+}
+
+// confine sends a flow for the tunnel's own networks back there, or refuses it.
+func (e *exitPort) confine(r *route) error {
+	inside, addr := e.inside.Load(), r.dst.Addr
+	if r.returns = inside.Contains(addr); !r.returns {
+		return nil
+	}
+	r.outbound = e.back
+	if r.CheckProtected(addr, ownsAll{}) == nil {
+		return nil
+	}
+	return &denial{policy.Protected, func() string {
+		return fmt.Sprintf("%s is inside the tunnel, whose peers are kept apart; to allow it, add a route with to = [%q] and via = \"direct\"", addr, addr)
+	}}
+}
+
+// ownsAll makes any address a protected one.
+type ownsAll struct{}
+
+func (ownsAll) Owns(netip.Addr) bool                        { return true }
+func (ownsAll) Publishes(policy.Proto, netip.AddrPort) bool { return false }
