@@ -19,6 +19,9 @@ linters:
     - unconvert
 
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/wgft/wgft/relay.Path).record # it returns its argument
     nolintlint:
       require-explanation: true
       require-specific: true

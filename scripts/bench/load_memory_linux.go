@@ -6,10 +6,11 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/wgft/wgft/internal/lab"
@@ -86,49 +87,54 @@ func (b *bed) awaitPools(tcp, udp int) error {
 	})
 }
 
-// stall writes to both ends of every flow until none takes more. A few flows
-// are read for a while first, so that they stop with large buffers.
+// stall writes to both ends of every flow until none takes more. It starts a
+// group at a time: all at once they would fill slowly, through timeouts. The
+// first group is read for a while, so that it stops with large buffers.
 func stall(flows []flow) error {
 	var written atomic.Int64
-	var readers sync.WaitGroup
-	var misread atomic.Pointer[error]
-	for i, f := range flows {
-		for _, conn := range []*net.TCPConn{f.client, f.server} {
-			go func() {
-				for {
-					if _, err := conn.Write(block[:16*kib]); err != nil {
-						return
-					}
-					written.Add(1)
-				}
-			}()
-			if i < 16 {
-				readers.Go(func() {
-					err := conn.SetReadDeadline(time.Now().Add(2 * time.Second))
-					for buffer := make([]byte, blockSize); err == nil; {
-						_, err = conn.Read(buffer)
-					}
-					if !errors.Is(err, os.ErrDeadlineExceeded) {
-						misread.Store(&err)
-					}
-				})
+	settle := func(quiet time.Duration) error {
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
+			before := written.Load()
+			time.Sleep(quiet)
+			if written.Load() == before {
+				return nil
 			}
 		}
-		if i == 15 {
-			readers.Wait()
+		return errors.New("flows that nobody reads still take data after a minute")
+	}
+	for group := range slices.Chunk(flows, 32) {
+		var readers errgroup.Group
+		for _, f := range group {
+			for _, conn := range []*net.TCPConn{f.client, f.server} {
+				go func() {
+					for {
+						if _, err := conn.Write(block[:16*kib]); err != nil {
+							return
+						}
+						written.Add(1)
+					}
+				}()
+				if group[0] == flows[0] {
+					readers.Go(func() error { return drain(conn, 2*time.Second) })
+				}
+			}
+		}
+		if err := errors.Join(readers.Wait(), settle(50*time.Millisecond)); err != nil {
+			return err
 		}
 	}
-	if err := misread.Load(); err != nil {
-		return *err
+	return settle(2 * time.Second)
+}
+
+func drain(conn net.Conn, length time.Duration) error {
+	err := conn.SetReadDeadline(time.Now().Add(length))
+	for buffer := make([]byte, blockSize); err == nil; {
+		_, err = conn.Read(buffer)
 	}
-	for range 45 {
-		before := written.Load()
-		time.Sleep(2 * time.Second)
-		if written.Load() == before {
-			return nil
-		}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil
 	}
-	return errors.New("flows that nobody reads still take data after 90 s")
+	return err
 }
 
 // floodUDPFlows opens flows, and sends datagrams that nobody reads both ways on each.

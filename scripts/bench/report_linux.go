@@ -174,7 +174,7 @@ func (rep *report) writeTable(w io.Writer) {
 			subjects++
 		}
 	}
-	fmt.Fprintf(w, "%s\nMedians of %d runs of %g s, ± half the range.\n\n", rep.Machine, rep.Runs, rep.Seconds)
+	fmt.Fprintf(w, "%s\nMedians of %d runs of %g s, ± half the range; a figure without ± is one sample.\n\n", rep.Machine, rep.Runs, rep.Seconds)
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "row\tunit\t%s\tratio (target)\n", strings.Join(columns, "\t"))
 	for _, r := range rep.Results {
