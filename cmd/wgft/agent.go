@@ -3,23 +3,29 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/internal/daemon"
 )
 
 // declaringFlags adds the flags that agent and check share.
 func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 	flags := cmd.Flags()
-	flags.StringVar(&args.Proxy, "proxy", "", "`address` of the SOCKS5 and HTTP proxy, or off (default "+config.DefaultProxy+" for a .conf)")
+	flags.StringVar(&args.Proxy, "proxy", "", "`address` of the SOCKS5 and HTTP proxy, or off (default "+config.DefaultProxy+", but off for a .toml)")
 	flags.BoolVar(&args.NoAuth, "no-auth", false, "let --proxy serve without a login even off loopback")
 	flags.StringSliceVar(&args.DNS, "dns", nil, "`address` of a resolver inside the tunnel, or host for the host's own")
 	flags.StringArrayVarP(&args.Local, "local", "L", nil, "forward a port of this host through the tunnel: `[udp/][ADDR:]PORT:HOST:PORT`")
 	flags.StringArrayVarP(&args.Remote, "remote", "R", nil, "forward a port inside the tunnel to this host's network: `[udp/][ADDR:]PORT:HOST:PORT`")
-	cmd.Args = func(_ *cobra.Command, files []string) error {
+	flags.StringSliceVar(&args.AllowTargets, "allow-target", nil, "`CIDR[:PORTS]` that vpsd may publish through this agent (default nothing)")
+	cmd.Args = func(cmd *cobra.Command, files []string) error {
+		if len(files) == 0 && cmd.Flag("join") != nil {
+			return nil
+		}
 		if len(files) != 1 {
 			return fmt.Errorf("want one FILE: a wg-quick .conf, or a .toml, which can declare several tunnels")
 		}
@@ -31,23 +37,54 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 
 func agentCommand() *cobra.Command {
 	var args config.Arguments
-	return declaringFlags(&cobra.Command{
-		Use:   "agent FILE",
+	var join string
+	cmd := declaringFlags(&cobra.Command{
+		Use:   "agent [FILE]",
 		Short: "Run a proxy and forwards through WireGuard",
 		Example: `  wgft agent wg0.conf
   wgft agent wg0.conf -L 5432:db.internal:5432 -L udp/5353:10.8.0.1:53
-  wgft agent wgft.toml`,
+  wgft agent wgft.toml
+  wgft agent --join wgft1_... --allow-target 192.168.1.20:2456`,
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
+			wgQuick := args.File != "" && !args.IsTOML()
+			invitation, err := readInvitation(cmd, join, wgQuick)
+			if err != nil {
+				return err
+			}
 			return daemon.Run(cmd.Context(), daemon.Options{
 				Load:          args.Load,
 				Instance:      args.Name(),
 				StateDir:      stateDir(cmd),
-				StateOptional: !args.IsTOML(),
+				StateOptional: wgQuick,
+				Invitation:    invitation,
+				NeedsHub:      args.File == "",
 				Version:       version(),
 				Stderr:        cmd.ErrOrStderr(),
 			})
 		}),
 	}, &args)
+	cmd.Flags().StringVar(&join, "join", "", "enrol with the `string` that \"wgft invite\" printed (also WGFT_JOIN); later starts need none")
+	return cmd
+}
+
+// readInvitation returns nil if there is none. WGFT_JOIN is not the flag's
+// default, since --help would then print it.
+func readInvitation(cmd *cobra.Command, text string, wgQuick bool) (*control.Invitation, error) {
+	switch given := cmd.Flags().Changed("join"); {
+	case given && wgQuick:
+		return nil, wrongCallf("--join goes with no FILE or with a .toml, which can declare the wg-quick file's tunnel beside the hub")
+	case given && text == "":
+		return nil, wrongCallf("--join is empty; want the string that \"wgft invite\" printed")
+	case !given:
+		if text = os.Getenv("WGFT_JOIN"); text == "" || wgQuick {
+			return nil, nil
+		}
+	}
+	invitation, err := control.ParseInvitation(text)
+	if err != nil {
+		return nil, &config.Error{Err: err}
+	}
+	return &invitation, nil
 }
 
 func checkCommand() *cobra.Command {
@@ -60,7 +97,7 @@ func checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			state, err := config.Merge(document)
+			state, err := config.Check(document)
 			if err != nil {
 				return err
 			}

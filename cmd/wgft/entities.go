@@ -16,16 +16,24 @@ var addExamples = map[config.Kind]string{
 	config.KindUser:  "  wgft user add ann --password - --rate 20Mbit --quota 200GB/month",
 	config.KindGroup: "  wgft group add guests --rate 50Mbit --priority low",
 	config.KindRoute: "  wgft route add no-mail --to '*:25' --via block",
-	config.KindRule:  "  wgft rule add db --type forward --listen 5432 --to db.internal:5432 --via wg0",
+	config.KindRule: "  wgft rule add db --type forward --listen 5432 --to db.internal:5432 --via wg0\n" +
+		"  wgft rule add game --type publish --proto udp --listen :2456 --agent home --to 192.168.1.20:2456",
 }
 
-func entityCommand(kind config.Kind) *cobra.Command {
-	cmd := &cobra.Command{
+func kindCommand(kind config.Kind) *cobra.Command {
+	return &cobra.Command{
 		Use:   string(kind),
 		Short: fmt.Sprintf("Add, change, list and remove %ss", kind),
 		Args:  cobra.NoArgs,
 		RunE:  func(*cobra.Command, []string) error { return wrongCallf("want add, set, ls or rm") },
 	}
+}
+
+func entityCommand(kind config.Kind) *cobra.Command {
+	if kind == config.KindPeer {
+		return peerCommand()
+	}
+	cmd := kindCommand(kind)
 	add := changeCommand(kind, admin.Add, "Add a %s and keep it in the store", "added")
 	add.Example = addExamples[kind]
 	cmd.AddCommand(add,

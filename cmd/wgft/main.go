@@ -50,9 +50,9 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().String("state-dir", os.Getenv("WGFT_STATE_DIR"), "`folder` of the admin socket, the store and refusals.log (also WGFT_STATE_DIR)")
-	addGroup(root, "Run:", demoCommand(), agentCommand(), checkCommand())
+	addGroup(root, "Run:", demoCommand(), agentCommand(), vpsdCommand(), checkCommand())
 	addGroup(root, "Look at a running daemon:", statusCommand(), flowsCommand(), refusalsCommand(), usageCommand())
-	changes := []*cobra.Command{reloadCommand(), altSpeedCommand()}
+	changes := []*cobra.Command{reloadCommand(), altSpeedCommand(), inviteCommand()}
 	for _, kind := range config.Kinds {
 		changes = append(changes, entityCommand(kind))
 	}

@@ -78,6 +78,14 @@ func byName[T any](m map[string]T) iter.Seq2[string, T] {
 	}
 }
 
+func joined[T any](items []T) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = fmt.Sprint(item)
+	}
+	return strings.Join(texts, ", ")
+}
+
 func size(bytes uint64) string { return humanize.Bytes(bytes) }
 
 func speed(bytesPerSecond uint64) string {

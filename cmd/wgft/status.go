@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/statedir"
 	"github.com/wgft/wgft/internal/termtext"
 	"github.com/wgft/wgft/meter"
@@ -73,6 +75,7 @@ func awaitReady(cmd *cobra.Command) (admin.Status, error) {
 
 func printStatus(w io.Writer, s admin.Status) {
 	fmt.Fprintf(w, "wgft %s, pid %d, running for %s\n", s.Version, s.PID, age(s.Started))
+	printRole(w, s)
 	if s.AltSpeed.On {
 		fmt.Fprintf(w, "alt speed is on, switched by %s\n", s.AltSpeed.By)
 	}
@@ -81,6 +84,33 @@ func printStatus(w io.Writer, s admin.Status) {
 	}
 	for _, section := range []func(io.Writer, admin.Status){printTunnels, printRules, printPools, printTree} {
 		section(w, s)
+	}
+}
+
+func printRole(w io.Writer, s admin.Status) {
+	say := func(format string, args ...any) { fmt.Fprintln(w, termtext.Escape(fmt.Sprintf(format, args...))) }
+	if hub := s.Hub; hub != nil {
+		connected := 0
+		for _, agent := range hub.Agents {
+			if agent.Connected {
+				connected++
+			}
+		}
+		say("vpsd at %s, with %d peers; %d of its %d agents are connected", cmp.Or(hub.Endpoint, "no endpoint"), hub.Peers, connected, len(hub.Agents))
+	}
+	if agent := s.Joined; agent != nil {
+		say("agent %s of the vpsd at %s, with the addresses %s", agent.Name, agent.Endpoint, joined(agent.Addresses))
+		if agent.Error != "" {
+			say("out of touch with vpsd: %s", agent.Error)
+		}
+		for name, why := range byName(agent.Declined) {
+			say("not serving vpsd's rule %s: %s", name, why)
+		}
+	}
+	for name, addrs := range byName(s.Egress) {
+		if len(addrs) > 0 && (s.Role == string(config.VPSD) || name != config.Direct) {
+			say("egress of %s: %s", name, joined(addrs))
+		}
 	}
 }
 
@@ -127,7 +157,10 @@ func printRules(w io.Writer, s admin.Status) {
 			refusals = append(refusals, fmt.Sprint(count, " ", reason))
 		}
 		if rule.On != "" {
-			rule.Listen += " on " + rule.On
+			rule.Listen = strings.TrimSpace(rule.Listen + " on " + rule.On)
+		}
+		if rule.Agent != "" {
+			rule.Via = "agent " + rule.Agent
 		}
 		t.row(name, rule.Type, rule.Listen, rule.Via, rule.Flows, strings.Join(refusals, ", "), withCause(rule.State, rule.Error))
 	}

@@ -30,6 +30,9 @@ type Daemon interface {
 	Reload(ctx context.Context) (Applied, error)
 	List(kind config.Kind) []config.Listed
 	Change(ctx context.Context, change Change) (Applied, error)
+	Invites() []Invite
+	Invite(ctx context.Context, name string, request InviteRequest) (Applied, error)
+	RevokeInvite(ctx context.Context, name string) error
 	SetAltSpeed(on bool) (AltSpeed, error)
 	Usage(ctx context.Context, query UsageQuery) ([]Usage, error)
 }
@@ -76,6 +79,17 @@ func Handler(d Daemon) http.Handler {
 			return nil, err
 		}
 		return d.Usage(r.Context(), query)
+	})
+	route("GET", "invites", func(*http.Request) (any, error) { return d.Invites(), nil })
+	route("POST", "invites/{name}", func(r *http.Request) (any, error) {
+		var request InviteRequest
+		if err := readBody(r, &request); err != nil {
+			return nil, err
+		}
+		return d.Invite(r.Context(), r.PathValue("name"), request)
+	})
+	route("DELETE", "invites/{name}", func(r *http.Request) (any, error) {
+		return struct{}{}, d.RevokeInvite(r.Context(), r.PathValue("name"))
 	})
 	for _, kind := range config.Kinds {
 		route("GET", collection(kind), func(*http.Request) (any, error) { return d.List(kind), nil })

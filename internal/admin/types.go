@@ -7,15 +7,18 @@ package admin
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/peers"
 )
 
 // Status is the daemon at one moment.
 type Status struct {
 	Version   string            `json:"version"`
+	Role      string            `json:"role"`
 	PID       int               `json:"pid"`
 	Started   time.Time         `json:"started"`
 	Pools     map[string]Pool   `json:"pools"`
@@ -25,13 +28,19 @@ type Status struct {
 	AltSpeed  AltSpeed          `json:"alt_speed"`
 	Groups    map[string]Node   `json:"groups"`
 	Users     map[string]Node   `json:"users"`
+	// Egress holds the addresses that each direct outbound leaves from, before any NAT.
+	Egress map[string][]netip.Addr `json:"egress"`
+	// Hub is a vpsd's, and Joined that of an agent which has one.
+	Hub    *Hub    `json:"hub,omitempty"`
+	Joined *Joined `json:"joined,omitempty"`
 	// StoreError says why usage is waiting in memory, while it is.
 	StoreError string `json:"store_error,omitempty"`
 }
 
-// The states that Unready waits for.
+// The states of rules and tunnels that callers ask about.
 const (
 	RuleAccepting = "accepting"
+	RulePending   = "pending"
 	TunnelUp      = "up"
 )
 
@@ -54,6 +63,9 @@ func (s *Status) Unready() []string {
 			note("rule", name, r.State, r.Error)
 		}
 	}
+	if s.Joined != nil && !s.Joined.Connected {
+		note("agent", s.Joined.Name, "not in touch with vpsd", s.Joined.Error)
+	}
 	return reasons
 }
 
@@ -74,6 +86,8 @@ type Rule struct {
 	Listen   string            `json:"listen"`
 	On       string            `json:"on,omitempty"`
 	Via      string            `json:"via"`
+	Agent    string            `json:"agent,omitempty"`
+	To       string            `json:"to,omitempty"`
 	Flows    int               `json:"flows"`
 	Refusals map[string]uint64 `json:"refusals"`
 	// Dropped counts datagrams that were allowed but could not be carried.
@@ -91,6 +105,9 @@ type Tunnel struct {
 
 // Peer is one WireGuard session. Its counts are of encrypted bytes.
 type Peer struct {
+	// Name and User are those of a peer of the hub.
+	Name          string    `json:"name,omitempty"`
+	User          string    `json:"user,omitempty"`
 	PublicKey     string    `json:"public_key"`
 	Endpoint      string    `json:"endpoint,omitempty"`
 	LastHandshake time.Time `json:"last_handshake,omitzero"`
@@ -157,6 +174,8 @@ type Applied struct {
 	// Pending holds the error of each rule that could not bind, and will be tried again.
 	Pending  map[string]string `json:"pending,omitempty"`
 	Warnings []string          `json:"warnings,omitempty"`
+	// Profile is what the peer or the invite that was changed must know of the hub.
+	Profile *peers.Profile `json:"profile,omitempty"`
 }
 
 // Change adds, alters or removes one stored entity.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -9,10 +10,13 @@ import (
 	"strings"
 
 	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/tunnel"
 )
 
 // maxRangePorts bounds the sockets of one rule.
 const maxRangePorts = 4096
+
+const dnsPort = 53
 
 // Listen is an address and a range of ports. Port 0 lets the system choose.
 type Listen struct {
@@ -72,14 +76,79 @@ func (l Listen) String() string {
 	return ":" + ports
 }
 
-// Target is where a forward leads.
-type Target struct{ policy.Destination }
+// Target is where a forward leads, or the first of a dns rule's resolvers.
+type Target struct {
+	policy.Destination
+	others []policy.Destination
+}
+
+// UnmarshalText reads "HOST:PORT" or an IP address, or several with commas between.
+func (t *Target) UnmarshalText(text []byte) error {
+	var all []policy.Destination
+	for item := range strings.SplitSeq(string(text), ",") {
+		item = strings.TrimSpace(item)
+		if addr := new(Address); addr.UnmarshalText([]byte(item)) == nil {
+			all = append(all, policy.Destination{Addr: addr.Addr})
+		} else if dst, err := policy.ParseDestination(item); err == nil && dst.Port != 0 {
+			all = append(all, dst)
+		} else {
+			return errors.New(wantHostPort)
+		}
+	}
+	*t = Target{all[0], all[1:]}
+	return nil
+}
+
+const wantHostPort = "want one HOST:PORT, such as db.internal:5432 or [2001:db8::5]:5432"
+
+func (t Target) all() []policy.Destination {
+	if !t.IsValid() {
+		return nil
+	}
+	return append([]policy.Destination{t.Destination}, t.others...)
+}
+
+// Resolvers returns the target as DNS servers, on port 53 unless it names another.
+func (t Target) Resolvers() (resolvers []netip.AddrPort) {
+	for _, dst := range t.all() {
+		resolvers = append(resolvers, netip.AddrPortFrom(dst.Addr, cmp.Or(dst.Port, dnsPort)))
+	}
+	return resolvers
+}
+
+func (t Target) String() string {
+	var items []string
+	for _, dst := range t.all() {
+		if dst.Port == 0 {
+			items = append(items, dst.Host())
+		} else {
+			items = append(items, dst.String())
+		}
+	}
+	return strings.Join(items, ",")
+}
+
+// Endpoint is where peers are told to find vpsd. Port 0 lets the system choose.
+type Endpoint struct{ tunnel.Endpoint }
 
 // UnmarshalText reads "HOST:PORT".
-func (t *Target) UnmarshalText(text []byte) (err error) {
-	if t.Destination, err = policy.ParseDestination(string(text)); err != nil || t.Port == 0 {
-		return errors.New("want one HOST:PORT, such as db.internal:5432 or [2001:db8::5]:5432")
+func (e *Endpoint) UnmarshalText(text []byte) error {
+	s := string(text)
+	host, anyPort := strings.CutSuffix(s, ":0")
+	if anyPort {
+		s = host + ":1"
 	}
+	parsed, err := tunnel.ParseEndpoint(s)
+	if err != nil {
+		return err
+	}
+	if addr, err := netip.ParseAddr(parsed.Host); err == nil && addr.IsUnspecified() {
+		return errors.New("want the name or address at which peers reach this host; vpsd listens on every address anyway")
+	}
+	if anyPort {
+		parsed.Port = 0
+	}
+	e.Endpoint = parsed
 	return nil
 }
 

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -18,14 +17,15 @@ func (s *State) checkRules() error {
 	for _, user := range s.Users {
 		anyPassword = anyPassword || user.Password != ""
 	}
-	ports := portBook{holders: map[socketName]string{}}
+	ports := portBook{holders: map[socketName]string{}, exits: map[string]string{}}
 	for _, name := range sortedNames(s.Rules) {
 		rule, decl := s.Rules[name], s.declared("rule", name)
 		if err := cmp.Or(
-			checkRuleType(decl, &rule),
+			s.checkRuleType(decl, &rule),
 			refer(decl, "on", "tunnel", rule.On, s.Tunnels),
 			s.checkListen(decl, &rule),
-			s.checkVia(decl, rule.Via),
+			s.checkControlPort(decl, rule),
+			s.checkRuleVia(decl, rule),
 			refer(decl, "user", "user", rule.User, s.Users),
 			ports.take(decl, name, rule),
 		); err != nil {
@@ -37,50 +37,26 @@ func (s *State) checkRules() error {
 		s.Rules[name] = rule
 	}
 	s.warnOfMissingDNS()
-	return nil
+	s.addPushedRules(&ports)
+	return s.finishHub()
 }
 
-func checkRuleType(decl declaration, rule *Rule) error {
-	switch rule.Type {
-	case Proxy:
-		switch {
-		case rule.To.IsValid():
-			return decl.errorf("to", `a proxy's clients choose their destinations; remove this, or use type = "forward"`)
-		case rule.Proto != "":
-			return decl.errorf("proto", "a proxy carries both TCP and UDP; remove this, and block one with a route if need be")
-		case rule.Listen.First != rule.Listen.Last:
-			return decl.errorf("listen", "a proxy listens on one port, not on a range")
-		}
-	case Forward:
-		rule.Proto = cmp.Or(rule.Proto, TCP)
-		switch {
-		case !rule.To.IsValid():
-			return decl.errorf("to", `missing; say where the forward leads, as in to = "db.internal:5432"`)
-		case int(rule.To.Port)+int(rule.Listen.Last-rule.Listen.First) > math.MaxUint16:
-			return decl.errorf("to", "the range in listen would run past port 65535 from here; start lower")
-		case rule.Auth != nil:
-			return decl.errorf("auth", "a forward has no login; remove this, and limit its clients with allow_from")
-		case rule.IdleTimeout != 0 && rule.Proto == TCP:
-			return decl.errorf("idle_timeout", `only UDP flows end when idle; remove this, or set proto = "udp"`)
-		}
-	default:
-		return decl.errorf("type", `missing; want type = "proxy" or type = "forward"`)
+func (s *State) checkRuleVia(decl declaration, rule Rule) error {
+	if rule.Type == Publish {
+		return nil
 	}
-	if rule.Proto != TCP {
-		rule.IdleTimeout = cmp.Or(rule.IdleTimeout, defaultIdleTimeout)
-	}
-	return nil
+	return s.checkVia(decl, rule.Via)
 }
 
 func (s *State) checkListen(decl declaration, rule *Rule) error {
 	listen := &rule.Listen
-	if !listen.set {
+	if !listen.set && rule.Type != Exit {
 		return decl.errorf("listen", `missing; say where to listen, as in listen = "127.0.0.1:1080"`)
 	}
 	if rule.AllowFrom != nil && len(rule.AllowFrom) == 0 {
 		return decl.errorf("allow_from", "the list is empty; name some sources, or leave the key out to admit all")
 	}
-	if listen.portOnly && rule.On == "" {
+	if listen.portOnly && rule.On == "" && rule.Type != Publish {
 		listen.Addr = loopback
 	}
 	listen.portOnly = false
@@ -110,7 +86,7 @@ func (s *State) warnOfMissingDNS() {
 	for _, name := range sortedNames(s.Rules) {
 		rule := s.Rules[name]
 		t, isTunnel := s.Tunnels[rule.Via]
-		if isTunnel && len(t.WireGuard.DNS) == 0 && !t.WireGuard.HostDNS && !rule.To.Addr.IsValid() && !warned[rule.Via] {
+		if isTunnel && rule.Type != Exit && len(t.WireGuard.DNS) == 0 && !t.WireGuard.HostDNS && !rule.To.Addr.IsValid() && !warned[rule.Via] {
 			warned[rule.Via] = true
 			s.warnf(s.declared("tunnel", rule.Via), "", "no DNS server, so names will not resolve; add a DNS line or pass --dns ADDR (--dns host uses the host's resolver)")
 		}
@@ -120,6 +96,7 @@ func (s *State) warnOfMissingDNS() {
 // A portBook finds two rules that want one socket.
 type portBook struct {
 	holders map[socketName]string
+	exits   map[string]string // by tunnel
 	ports   int
 }
 
@@ -140,6 +117,20 @@ const (
 )
 
 func (b *portBook) take(decl declaration, name string, rule Rule) error {
+	switch rule.Type {
+	case Exit:
+		if other := b.exits[rule.On]; other != "" {
+			return decl.errorf("on", "rule %q is the exit of this tunnel already; keep one, and choose ways out with routes", other)
+		}
+		b.exits[rule.On] = name
+		return nil
+	case DNS:
+		return cmp.Or(b.takePorts(decl, name, rule, TCP), b.takePorts(decl, name, rule, UDP))
+	}
+	return b.takePorts(decl, name, rule, cmp.Or(rule.Proto, TCP))
+}
+
+func (b *portBook) takePorts(decl declaration, name string, rule Rule, proto Proto) error {
 	listen := rule.Listen
 	if listen.First == 0 {
 		return nil
@@ -153,7 +144,7 @@ func (b *portBook) take(decl declaration, name string, rule Rule) error {
 	}
 	for port := int(listen.First); port <= int(listen.Last); port++ {
 		for _, addr := range addrs {
-			socket := socketName{rule.On, cmp.Or(rule.Proto, TCP), uint16(port), exactly, addr}
+			socket := socketName{rule.On, proto, uint16(port), exactly, addr}
 			wildcard := socket
 			wildcard.addr = netip.PrefixFrom(addr, 0).Masked().Addr()
 			family := wildcard

@@ -79,6 +79,15 @@ func (s *State) bindPeers() error {
 			owners[key] = name
 		}
 	}
+	if s.Hub != nil {
+		for _, name := range s.Hub.Admitted {
+			peer := s.Peers[name]
+			if other, taken := owners[peer.PublicKey]; taken && other != peer.User {
+				return s.declared("peer", name).errorf("public_key", "user %q has this key in public_keys; a peer belongs to one user", other)
+			}
+			owners[peer.PublicKey] = peer.User
+		}
+	}
 	listenedOn := map[string]bool{}
 	for _, rule := range s.Rules {
 		listenedOn[rule.On] = true
@@ -88,10 +97,14 @@ func (s *State) bindPeers() error {
 			continue
 		}
 		for _, peer := range s.Tunnels[name].WireGuard.Peers {
+			prefixes := slices.DeleteFunc(slices.Clone(peer.AllowedIPs), isForEnrolment)
+			if len(prefixes) == 0 && len(peer.AllowedIPs) > 0 {
+				continue // an invite's key is nobody
+			}
 			key := peer.PublicKey.String()
 			user := cmp.Or(owners[peer.PublicKey], key)
 			s.imply(user)
-			s.Peers = append(s.Peers, policy.Peer{Tunnel: name, Key: key, User: user, Prefixes: peer.AllowedIPs})
+			s.Bindings = append(s.Bindings, policy.Peer{Tunnel: name, Key: key, User: user, Prefixes: prefixes})
 		}
 	}
 	return nil

@@ -177,8 +177,8 @@ func TestArguments(t *testing.T) {
 	if !wg.HostDNS || wg.DNS != nil || s.Limits.UDPFlows != 99 || *s.Rules["proxy"].Auth {
 		t.Errorf("DNS %v %t, limits %v", wg.DNS, wg.HostDNS, s.Limits)
 	}
-	if len(s.Peers) != 1 || s.Peers[0].User != wg.Peers[0].PublicKey.String() {
-		t.Errorf("peers = %v", s.Peers)
+	if len(s.Bindings) != 1 || s.Bindings[0].User != wg.Peers[0].PublicKey.String() {
+		t.Errorf("peers = %v", s.Bindings)
 	}
 
 	t.Setenv("WGFT_MAX_UDP_FLOWS", "9")

@@ -55,7 +55,7 @@ func texts[T fmt.Stringer](values []T) (out []string) {
 // Listed is an entity as the daemon runs it, without secrets.
 type Listed struct {
 	Entity
-	// Source is the origin of the document that declares it, or "built-in".
+	// Source is the origin of the document that declares it, or BuiltIn.
 	Source string `json:"source"`
 }
 
@@ -64,7 +64,7 @@ type Listed struct {
 func (s *State) List(kind Kind) []Listed {
 	list := []Listed{}
 	add := func(name string, value reflect.Value, source *Document) {
-		entry := Listed{Entity{kind, name, encode(value, false).(Settings)}, "built-in"}
+		entry := Listed{Entity{kind, name, encode(value, false).(Settings)}, BuiltIn}
 		if source != nil {
 			entry.Source = source.origin
 		}

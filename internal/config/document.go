@@ -10,6 +10,8 @@
 package config
 
 import (
+	"net/netip"
+
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/tunnel"
@@ -17,15 +19,27 @@ import (
 
 // Document is what one source declares, with no defaults filled in.
 type Document struct {
-	Limits    Limits              `key:"limits"`
-	Bandwidth Bandwidth           `key:"bandwidth"`
-	Tunnels   map[string]Tunnel   `key:"tunnel"`
-	Outbounds map[string]Outbound `key:"outbound"`
-	Groups    map[string]Group    `key:"group"`
-	Users     map[string]User     `key:"user"`
-	Rules     map[string]Rule     `key:"rule"`
-	Routes    []Route             `key:"route"`
+	Endpoint     Endpoint            `key:"endpoint"`
+	AllowTargets []policy.Pattern    `key:"allow_target"`
+	Limits       Limits              `key:"limits"`
+	Bandwidth    Bandwidth           `key:"bandwidth"`
+	Tunnels      map[string]Tunnel   `key:"tunnel"`
+	Outbounds    map[string]Outbound `key:"outbound"`
+	Groups       map[string]Group    `key:"group"`
+	Users        map[string]User     `key:"user"`
+	Peers        map[string]Peer     `key:"peer"`
+	Rules        map[string]Rule     `key:"rule"`
+	Routes       []Route             `key:"route"`
 
+	// Only the store holds these.
+	Invites map[string]Invite
+	HubKeys map[string]HubKey
+
+	// Role is that of the daemon, in the first document.
+	Role Role
+
+	hubDNS   []Resolver // --dns, for the tunnel of a joined agent
+	joined   *joined
 	origin   string           // the file's name, or another word for the source
 	dir      string           // what relative paths start from; "" allows none
 	places   map[string]place // by path.id
@@ -98,6 +112,37 @@ type User struct {
 	MaxSources int     `key:"max_sources" help:"client addresses in use at once"`
 }
 
+// Peer is a WireGuard client of the hub: a stock one or, with a token, an agent.
+type Peer struct {
+	User        string           `key:"user" help:"whom the peer's flows are billed to; made if need be (default NAME)"`
+	PublicKey   tunnel.PublicKey `key:"public_key" help:"the peer's own key, in place of a new one"`
+	Addresses   []Address        `key:"addresses" help:"its addresses in the hub's networks (default the next free ones)"`
+	ForgetAfter Duration         `key:"forget_after" help:"silence after which an agent is removed"`
+	TokenHash   Secret           `key:"token_hash"`
+	Invite      string           `key:"invite"`
+}
+
+// IsAgent reports whether the peer enrolled with an invite.
+func (p Peer) IsAgent() bool { return p.TokenHash != "" }
+
+// Invite lets the holders of some keys enrol. A closed one is kept for a while,
+// so that vpsd can tell them why not.
+type Invite struct {
+	User        string             `key:"user"`
+	PublicKeys  []tunnel.PublicKey `key:"public_keys"`
+	Expires     Instant            `key:"expires"`
+	Reusable    bool               `key:"reusable"`
+	ForgetAfter Duration           `key:"forget_after"`
+	Used        Instant            `key:"used"`
+	Revoked     Instant            `key:"revoked"`
+}
+
+// HubKey is what vpsd makes for its own tunnel, once.
+type HubKey struct {
+	PrivateKey Secret `key:"private_key"`
+	Network6   CIDR   `key:"network6"`
+}
+
 // Tunnel is a WireGuard interface.
 type Tunnel struct {
 	Config string     `key:"config"`
@@ -114,19 +159,27 @@ type Outbound struct {
 
 // Rule is a named set of listeners.
 type Rule struct {
-	Type              RuleType `key:"type" help:"proxy or forward"`
-	Proto             Proto    `key:"proto" help:"tcp (the default) or udp, for a forward"`
-	Listen            Listen   `key:"listen" help:"ADDRESS:PORT, or ADDRESS:FIRST-LAST for a forward"`
-	On                string   `key:"on" help:"listen inside this tunnel, not on the host"`
-	To                Target   `key:"to" help:"HOST:PORT that a forward leads to"`
-	Via               string   `key:"via" help:"a tunnel, an outbound, direct or block"`
-	User              string   `key:"user" help:"who pays for flows that have no login; with auth, the only user who may log in"`
-	Auth              *bool    `key:"auth" help:"ask a proxy's clients to log in (default true off loopback)"`
-	IdleTimeout       Duration `key:"idle_timeout" help:"silence that ends a UDP flow (default 2m)"`
-	AllowFrom         []CIDR   `key:"allow_from" help:"admit only these sources"`
-	DenyFrom          []CIDR   `key:"deny_from" help:"refuse these sources"`
-	FlowsPerSource    int      `key:"flows_per_source" help:"flows that one source may hold"`
-	NewFlowsPerSecond float64  `key:"new_flows_per_second" help:"how fast one source may open flows"`
+	Type              RuleType      `key:"type" help:"proxy, forward, publish, exit or dns"`
+	Proto             Proto         `key:"proto" help:"tcp (the default) or udp, for a forward or a published port"`
+	Listen            Listen        `key:"listen" help:"ADDRESS:PORT, or ADDRESS:FIRST-LAST for a forward or a published port"`
+	On                string        `key:"on" help:"listen inside this tunnel, not on the host"`
+	To                Target        `key:"to" help:"HOST:PORT that a forward or a published port leads to; the resolvers of a dns rule"`
+	Agent             string        `key:"agent" help:"the agent that serves a published port"`
+	ProxyProtocol     ProxyProtocol `key:"proxy_protocol" help:"v2 or v1: tell a published TCP service its client's address"`
+	Via               string        `key:"via" help:"a tunnel, an outbound, direct or block"`
+	User              string        `key:"user" help:"who pays for flows that have no login; with auth, the only user who may log in"`
+	Auth              *bool         `key:"auth" help:"ask a proxy's clients to log in (default true off loopback)"`
+	IdleTimeout       Duration      `key:"idle_timeout" help:"silence that ends a UDP flow (default 2m)"`
+	AllowFrom         []CIDR        `key:"allow_from" help:"admit only these sources"`
+	DenyFrom          []CIDR        `key:"deny_from" help:"refuse these sources"`
+	FlowsPerSource    int           `key:"flows_per_source" help:"flows that one source may hold"`
+	NewFlowsPerSecond float64       `key:"new_flows_per_second" help:"how fast one source may open flows"`
+
+	// AgentPort is where a publish rule's first port leads inside the hub's
+	// tunnel. It is not valid until the agent has joined.
+	AgentPort netip.AddrPort
+	// PushedAs is the name that vpsd has for a forward which it asked this agent for.
+	PushedAs string
 }
 
 // Route says where the flows that it matches may go.
@@ -145,6 +198,7 @@ func newDocument(origin, dir string) *Document {
 	return &Document{
 		Tunnels: map[string]Tunnel{}, Outbounds: map[string]Outbound{},
 		Groups: map[string]Group{}, Users: map[string]User{}, Rules: map[string]Rule{},
+		Peers: map[string]Peer{}, Invites: map[string]Invite{}, HubKeys: map[string]HubKey{},
 		origin: origin, dir: dir, places: map[string]place{},
 	}
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"time"
 
+	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/policy"
 )
@@ -81,8 +82,11 @@ func (s *State) PolicyRoutes() []policy.Route {
 }
 
 // Admission returns what the rule allows each source.
-func (r Rule) Admission() policy.AdmissionLimits {
+func (s *State) Admission(r Rule) policy.AdmissionLimits {
 	limits := policy.AdmissionLimits{FlowsPerSource: r.FlowsPerSource, NewFlowsPerSecond: r.NewFlowsPerSecond}
+	if s.Hub != nil && r.On == s.Hub.Tunnel {
+		limits.DenyFrom = append(limits.DenyFrom, control.EnrolmentNetwork)
+	}
 	for _, cidr := range r.AllowFrom {
 		limits.AllowFrom = append(limits.AllowFrom, cidr.Prefix)
 	}

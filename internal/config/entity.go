@@ -18,13 +18,26 @@ const (
 	KindUser  Kind = "user"
 	KindRule  Kind = "rule"
 	KindRoute Kind = "route"
+	KindPeer  Kind = "peer"
 )
 
-// Kinds lists every Kind.
-var Kinds = []Kind{KindUser, KindGroup, KindRoute, KindRule}
+// The kinds that only the store holds, and only the daemon writes.
+const (
+	KindInvite Kind = "invite"
+	KindHubKey Kind = "hub"
+)
+
+// Kinds lists the kinds that are added, set, listed and removed by their keys.
+var Kinds = []Kind{KindUser, KindGroup, KindPeer, KindRoute, KindRule}
 
 // entities returns the map or the slice that holds a kind.
 func (d *Document) entities(kind Kind) (reflect.Value, bool) {
+	switch kind {
+	case KindInvite:
+		return reflect.ValueOf(d.Invites), true
+	case KindHubKey:
+		return reflect.ValueOf(d.HubKeys), true
+	}
 	for _, f := range keyedFields(reflect.TypeFor[Document]()) {
 		if f.Tag.Get("key") == string(kind) && slices.Contains(Kinds, kind) {
 			return reflect.ValueOf(d).Elem().FieldByIndex(f.Index), true
@@ -52,7 +65,7 @@ func (k Kind) Keys() []Key {
 	return keys
 }
 
-// Entity is one user, group, route or rule outside the file: in the store, or
+// Entity is one user, group, peer, route or rule outside the file: in the store, or
 // on its way through the admin API.
 type Entity struct {
 	Kind     Kind     `json:"kind"`
@@ -74,6 +87,9 @@ func (e Entity) Patched(changes Settings) Entity {
 	return e
 }
 
+// SettingsOf returns the settings of a Peer, an Invite or the like, secrets included.
+func SettingsOf[T any](entity T) Settings { return encode(reflect.ValueOf(entity), true).(Settings) }
+
 // FromEntities returns the Document that declares the entities. Routes keep
 // their order. The origin is the word for this source in messages.
 func FromEntities(origin string, entities []Entity) (*Document, error) {
@@ -81,7 +97,7 @@ func FromEntities(origin string, entities []Entity) (*Document, error) {
 	for _, e := range entities {
 		holder, ok := d.entities(e.Kind)
 		if !ok {
-			return nil, d.errorf(path{string(e.Kind)}, "unknown kind; want user, group, route or rule")
+			return nil, d.errorf(path{string(e.Kind)}, "unknown kind; want user, group, peer, route or rule")
 		}
 		at := path{string(e.Kind), e.Name}
 		value := reflect.New(holder.Type().Elem()).Elem()

@@ -44,6 +44,12 @@ func (d *Document) decode(at path, n *node, v reflect.Value) error {
 	case v.Kind() == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		return d.decode(at, n, v.Elem())
+	case v.Type() == reflect.TypeFor[Target]() && n.kind == listNode:
+		items := make([]string, len(n.items))
+		for i, item := range n.items {
+			items[i] = item.text
+		}
+		return d.decode(at, &node{text: strings.Join(items, ",")}, v)
 	case isScalar(v.Type()):
 		if n.kind != scalarNode {
 			return d.errorf(at, "want a single value, not a list or a table")

@@ -8,7 +8,24 @@ import (
 )
 
 func (d *Document) addFlags(a Arguments) error {
-	via := ""
+	if a.Endpoint != "" {
+		if err := d.override("--endpoint", path{"endpoint"}, &d.Endpoint, a.Endpoint); err != nil {
+			return err
+		}
+	}
+	if len(a.AllowTargets) > 0 {
+		inFile := d.AllowTargets
+		if err := d.override("--allow-target", path{"allow_target"}, &d.AllowTargets, a.AllowTargets...); err != nil {
+			return err
+		}
+		d.AllowTargets = append(inFile, d.AllowTargets...)
+	}
+	if len(a.DNS) > 0 {
+		if err := d.override("--dns", path{"tunnel", HubTunnel, "dns"}, &d.hubDNS, a.DNS...); err != nil {
+			return err
+		}
+	}
+	via := HubTunnel
 	for name, t := range d.Tunnels {
 		if len(a.DNS) > 0 {
 			if err := d.override("--dns", path{"tunnel", name, "dns"}, &t.DNS, a.DNS...); err != nil {
@@ -21,10 +38,10 @@ func (d *Document) addFlags(a Arguments) error {
 	switch {
 	case proxy == "off":
 		proxy = ""
-	case proxy == "" && !a.IsTOML():
+	case proxy == "" && !a.IsTOML() && d.Role == Agent:
 		proxy = DefaultProxy
 	}
-	if len(d.Tunnels) != 1 && (proxy != "" || len(a.Local)+len(a.Remote) > 0) {
+	if len(d.Tunnels) > 1 && (proxy != "" || len(a.Local)+len(a.Remote) > 0) {
 		return &Error{Origin: a.File, Err: fmt.Errorf("--proxy, -L and -R need exactly one tunnel, and this file has %d; declare a [rule.NAME] in their place", len(d.Tunnels))}
 	}
 	if proxy != "" {

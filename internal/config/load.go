@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,12 +20,16 @@ import (
 
 // Arguments are the parts of a command line that declare something.
 type Arguments struct {
-	File   string   // a .toml config, or else a wg-quick file
+	Role   Role     // "" is Agent
+	File   string   // a .toml config, or else a wg-quick file; "" for none
 	Proxy  string   // "" is DefaultProxy for a wg-quick file; "off" is none
 	NoAuth bool     // the proxy asks for no login, even off loopback
 	DNS    []string // replaces every tunnel's resolvers
 	Local  []string // -L
 	Remote []string // -R
+
+	Endpoint     string   // vpsd's
+	AllowTargets []string // what vpsd may publish through this agent
 }
 
 // DefaultProxy is where the proxy of a wg-quick file listens.
@@ -36,6 +41,9 @@ func (a Arguments) IsTOML() bool { return strings.EqualFold(filepath.Ext(a.File)
 // Name returns the file's name without its folder and extension, made safe
 // for use as the name of a tunnel or of a folder.
 func (a Arguments) Name() string {
+	if a.File == "" {
+		return string(cmp.Or(a.Role, Agent))
+	}
 	const most = 40
 	base := filepath.Base(a.File)
 	name := []rune(strings.Trim(strings.Map(func(r rune) rune {
@@ -53,10 +61,11 @@ func (a Arguments) Name() string {
 // Load reads the files, the flags and the environment as they are now.
 func (a Arguments) Load() (*Document, error) {
 	d := newDocument(a.File, filepath.Dir(a.File))
+	d.Role = cmp.Or(a.Role, Agent)
 	var err error
 	if a.IsTOML() {
 		err = d.readTOML(a.File)
-	} else {
+	} else if a.File != "" {
 		err = d.readSoleTunnel(a.Name(), a.File)
 	}
 	if err == nil {

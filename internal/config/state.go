@@ -23,8 +23,12 @@ type State struct {
 	Document
 	// Tree holds the limits of the root, the groups and the users.
 	Tree meter.Config
-	// Peers binds to users the peers of the tunnels that rules listen on.
-	Peers []policy.Peer
+	// Bindings binds to users the peers of the tunnels that rules listen on.
+	Bindings []policy.Peer
+	// Hub is nil unless this is a vpsd with a tunnel for its peers.
+	Hub *Hub
+	// Declined says, by vpsd's name for it, why an agent will not serve a pushed rule.
+	Declined map[string]string
 	// Warnings are sentences about what is allowed but probably unwanted.
 	Warnings []string
 
@@ -34,6 +38,11 @@ type State struct {
 
 // A ref names an entity by its table and its name.
 type ref struct{ table, name string }
+
+// BuiltIn is the origin of what no document declares.
+const BuiltIn = "built-in"
+
+var builtIn = newDocument(BuiltIn, "")
 
 // A declaration is an entity's position in the document that declares it.
 type declaration struct {
@@ -57,24 +66,31 @@ func (s *State) declared(table, name string) declaration {
 // routes come after its routes. Every error is an *Error.
 func Merge(first *Document, others ...*Document) (*State, error) {
 	s := &State{Document: *newDocument(first.origin, ""), sources: map[ref]*Document{}}
-	s.Limits, s.Bandwidth = first.Limits, first.Bandwidth
+	s.Role, s.Limits, s.Bandwidth, s.AllowTargets, s.hubDNS = first.Role, first.Limits, first.Bandwidth, first.AllowTargets, first.hubDNS
 	if err := s.checkNode(first); err != nil {
 		return nil, err
 	}
 	for _, d := range append([]*Document{first}, others...) {
 		s.Warnings = append(s.Warnings, d.warnings...)
+		s.Endpoint, s.joined = cmp.Or(s.Endpoint, d.Endpoint), cmp.Or(s.joined, d.joined)
 		if err := cmp.Or(
 			gather(s, d, "tunnel", s.Tunnels, d.Tunnels),
 			gather(s, d, "outbound", s.Outbounds, d.Outbounds),
 			gather(s, d, "group", s.Groups, d.Groups),
 			gather(s, d, "user", s.Users, d.Users),
+			gather(s, d, "peer", s.Peers, d.Peers),
+			gather(s, d, "invite", s.Invites, d.Invites),
+			gather(s, d, "hub", s.HubKeys, d.HubKeys),
 			gather(s, d, "rule", s.Rules, d.Rules),
 			s.gatherRoutes(d),
 		); err != nil {
 			return nil, err
 		}
 	}
-	for _, check := range []func() error{s.checkTunnels, s.checkOutbounds, s.checkGroups, s.checkUsers, s.bindPeers, s.checkRules, s.checkRoutes} {
+	for _, check := range []func() error{
+		s.addJoinedTunnel, s.addHub, s.checkTunnels, s.checkOutbounds, s.checkGroups, s.checkUsers,
+		s.admitPeers, s.bindPeers, s.checkRules, s.checkRoutes,
+	} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -169,6 +185,9 @@ func (d *Document) FlowLimits() (resource.Limits, error) {
 func (s *State) checkNode(d *Document) error {
 	limits, err := d.FlowLimits()
 	if err != nil {
+		return err
+	}
+	if err := checkRole(d); err != nil {
 		return err
 	}
 	s.Limits.TCPFlows, s.Limits.UDPFlows = limits.TCPTotal, limits.UDPTotal

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -20,10 +21,44 @@ type RuleType string
 const (
 	Proxy   RuleType = "proxy"
 	Forward RuleType = "forward"
+	Publish RuleType = "publish"
+	Exit    RuleType = "exit"
+	DNS     RuleType = "dns"
 )
 
 // UnmarshalText reads a rule type.
-func (t *RuleType) UnmarshalText(text []byte) error { return oneOf(t, text, Proxy, Forward) }
+func (t *RuleType) UnmarshalText(text []byte) error {
+	return oneOf(t, text, Proxy, Forward, Publish, Exit, DNS)
+}
+
+// Role is the command that runs a daemon.
+type Role string
+
+// The roles.
+const (
+	Agent Role = "agent"
+	VPSD  Role = "vpsd"
+)
+
+// ProxyProtocol is a version of the PROXY protocol, or zero for none.
+type ProxyProtocol uint8
+
+// UnmarshalText reads "v1" or "v2", the bare number, or a boolean for v2 and none.
+func (p *ProxyProtocol) UnmarshalText(text []byte) error {
+	switch strings.ToLower(string(text)) {
+	case "false", "off":
+		*p = 0
+	case "v1", "1":
+		*p = 1
+	case "v2", "2", "true", "on":
+		*p = 2
+	default:
+		return errors.New("want v2, v1 or off")
+	}
+	return nil
+}
+
+func (p ProxyProtocol) String() string { return [...]string{"off", "v1", "v2"}[p] }
 
 // Proto is a transport, or "" where none is named.
 type Proto string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/netip"
 	"reflect"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/relay"
 )
@@ -19,6 +21,11 @@ import (
 type sources struct {
 	file   *config.Document
 	stored []storedEntity
+	// endpoint is that of a vpsd's last start.
+	endpoint config.Endpoint
+	// identity and pushed are an agent's, once it has joined a vpsd.
+	identity *control.Identity
+	pushed   []control.Published
 }
 
 func (s sources) merge() (*config.State, error) {
@@ -30,7 +37,11 @@ func (s sources) merge() (*config.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return config.Merge(s.file, store)
+	others := []*config.Document{store, config.Remembered(s.endpoint)}
+	if s.identity != nil {
+		others = append(others, config.Joined(s.identity.WireGuard(), s.identity.Membership, s.pushed))
+	}
+	return config.Merge(s.file, others...)
 }
 
 // running is a committed state and what was built for it. It is never changed.
@@ -40,6 +51,12 @@ type running struct {
 	tunnels   map[string]*liveTunnel
 	outbounds map[string]*relay.Outbound
 	router    *policy.Router
+	// calls is where agents reach a vpsd.
+	calls net.Listener
+	// told is the endpoint that a vpsd gives its peers.
+	told config.Endpoint
+	// forbidden is what no client's flow may reach.
+	forbidden []policy.Pattern
 }
 
 // Reload reads the files again and applies them.
@@ -77,7 +94,11 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 		return admin.Applied{}, err
 	}
 	next := &running{sources: from, state: state, tunnels: tunnels.next, router: old.router}
-	next.outbounds = next.outboundsAfter(old)
+	if next.calls, err = next.listenForCalls(old); err != nil {
+		tunnels.rollback()
+		return admin.Applied{}, err
+	}
+	next.outbounds, next.forbidden = next.outboundsAfter(old), next.ownServices()
 	if !reflect.DeepEqual(old.state.Routes, state.Routes) {
 		next.router = policy.NewRouter(state.PolicyRoutes())
 	}
@@ -86,6 +107,7 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	if keep != nil {
 		if err := keep(); err != nil {
 			ports.rollback()
+			next.closeCallsUnless(old)
 			tunnels.rollback()
 			return admin.Applied{}, err
 		}
@@ -94,9 +116,14 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	// What rules lead to is in place before they accept, and goes only after they have let go.
 	tunnels.commit()
 	d.commitUsers(old.state, state)
+	if !slices.Equal(old.forbidden, next.forbidden) {
+		d.path.Forbid(next.forbidden)
+	}
 	d.path.SetRouting(next.router, next.outbounds)
 	ports.commit()
+	next.told = next.hubEndpoint(old)
 	d.running.Store(next)
+	d.commitHub(old, next)
 	tunnels.closeDropped()
 	return d.announce(old.state, state, before), nil
 }
@@ -141,7 +168,7 @@ func (d *Daemon) announce(old, next *config.State, before map[string]relay.RuleS
 		if status.Err != nil {
 			applied.Pending[name] = status.Err.Error()
 			d.log.Warn(fmt.Sprintf("rule %s cannot listen: %v", name, status.Err))
-		} else if !slices.Equal(status.Addrs, before[name].Addrs) {
+		} else if was, existed := before[name]; !existed || !slices.Equal(status.Addrs, was.Addrs) {
 			d.log.Info(fmt.Sprintf("rule %s: %s", name, describeRule(rule, status)))
 		}
 	}

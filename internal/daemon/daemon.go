@@ -1,12 +1,12 @@
 // Package daemon keeps the engine in step with one desired state.
 //
 //	file, flags --+
-//	              +--> config.Merge --> prepare --> write the store --> commit
-//	store --------+    checks all       binds       for an API call     cannot fail
+//	store --------+--> config.Merge --> prepare --> write the store --> commit
+//	vpsd's push --+    checks all       binds       if it changed       cannot fail
 //
-// Start, a reload and an API call differ only in which source they replace; all
-// go through apply. A failure before the commit changes nothing, and the commit
-// touches only what differs.
+// Start, a reload, an API call, an enrolment and a push differ only in which
+// source they replace; all go through apply. A failure before the commit changes
+// nothing, and the commit touches only what differs.
 package daemon
 
 import (
@@ -28,6 +28,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/internal/refusallog"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/netstack"
@@ -44,7 +45,13 @@ type Options struct {
 	StateDir, Instance string
 	// StateOptional lets the daemon run if that directory cannot be written.
 	StateOptional bool
-	Version       string
+	// Invitation, if not nil, enrols an agent that has not used it yet.
+	Invitation *control.Invitation
+	// NeedsHub refuses to run an agent that has not joined a vpsd.
+	NeedsHub bool
+	// JoinPatience bounds an enrolment; zero means control.DefaultPatience.
+	JoinPatience time.Duration
+	Version      string
 	// Stderr gets the log; with Quiet, only its warnings and errors.
 	Stderr io.Writer
 	Quiet  bool
@@ -71,6 +78,10 @@ type Daemon struct {
 	path      *relay.Path
 	doors     doors
 
+	control *control.Server // a vpsd's side of the control calls
+	member  *member         // an agent's side; nil unless it has joined
+	chores  chores
+
 	changing sync.Mutex // held from reading running to replacing it
 	running  atomic.Pointer[running]
 	stopping chan struct{}
@@ -95,6 +106,8 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	d.tree = meter.NewTree(d.logEvent)
 	d.path = relay.NewPath(relay.Options{TCP: d.tcp, UDP: d.udp, Users: d.admission, Refused: d.refused})
 	d.doors = newDoors(d.path)
+	d.control = control.NewServer(hubCalls{d}, d.log)
+	d.chores.init()
 	d.running.Store(&running{state: new(config.State)})
 	if err := d.start(ctx, file); err != nil {
 		return nil, errors.Join(err, d.close())
@@ -108,21 +121,27 @@ func (d *Daemon) start(ctx context.Context, file *config.Document) error {
 	if err != nil {
 		return err
 	}
-	stored, err := d.readStored(ctx)
+	from := sources{file: file}
+	if from.stored, err = d.readStored(ctx); err != nil {
+		return err
+	}
+	d.restoreNames()
+	begin := d.startAgent
+	if file.Role == config.VPSD {
+		begin = d.startVPSD
+	}
+	applied, err := begin(ctx, from)
 	if err != nil {
 		return err
 	}
-	applied, err := d.apply(sources{file, stored}, nil)
-	if err != nil {
-		return err
-	}
-	if len(applied.Pending) > 0 && !d.doors.anyBound() {
+	if len(applied.Pending) > 0 && !d.doors.anyBound() && d.running.Load().calls == nil {
 		var causes []string
 		for _, name := range slices.Sorted(maps.Keys(applied.Pending)) {
 			causes = append(causes, name+": "+applied.Pending[name])
 		}
 		return fmt.Errorf("no rule can listen: %s; free the port, or choose another with --proxy or listen", strings.Join(causes, "; "))
 	}
+	d.startChores()
 	return d.serveAdmin()
 }
 
@@ -166,6 +185,8 @@ func (d *Daemon) Stop(drain context.Context) error {
 
 func (d *Daemon) close() error {
 	defer d.console.close()
+	d.chores.stop()
+	d.control.Close()
 	d.doors.stopAccepting()
 	d.path.Close()
 	d.admission.Close()

@@ -4,11 +4,15 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/control"
+	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/proxyrelay"
 	"github.com/wgft/wgft/relay"
+	"github.com/wgft/wgft/tunnel"
 )
 
 // doors are the listeners of every rule.
@@ -34,7 +38,7 @@ func (d doors) prepare(next *running) doorPlan {
 	for name, rule := range next.state.Rules {
 		engine := relay.Rule{
 			Name: name, Proto: rule.Proto.Policy(), To: rule.To.Destination, Via: rule.Via, User: rule.User,
-			Admission: rule.Admission(), IdleTimeout: time.Duration(rule.IdleTimeout),
+			Admission: next.state.Admission(rule), IdleTimeout: time.Duration(rule.IdleTimeout),
 		}
 		for port := int(rule.Listen.First); port <= int(rule.Listen.Last); port++ {
 			engine.Listen = append(engine.Listen, netip.AddrPortFrom(rule.Listen.Addr, uint16(port)))
@@ -44,6 +48,21 @@ func (d doors) prepare(next *running) doorPlan {
 		}
 		switch rule.Type {
 		case config.Forward:
+			if rule.PushedAs != "" {
+				// vpsd has billed the flow to this agent's user; here it is nobody's.
+				engine.Tunnel, engine.AllowTarget = "", allowedBy(next.state.AllowTargets, rule.To.Name)
+			}
+			forwards = append(forwards, engine)
+		case config.Publish:
+			if rule.AgentPort.IsValid() {
+				engine.To = policy.AddrDestination(rule.AgentPort)
+				forwards = append(forwards, proxyrelay.Publish(engine, proxyrelay.Header(rule.ProxyProtocol)))
+			}
+		case config.Exit:
+			engine.Listen, engine.Exit = nil, &relay.Exit{Inside: insideOf(next.state.Tunnels[rule.On].WireGuard)}
+			forwards = append(forwards, engine)
+		case config.DNS:
+			engine.To, engine.DNS = policy.Destination{}, &relay.DNS{Resolvers: rule.To.Resolvers()}
 			forwards = append(forwards, engine)
 		case config.Proxy:
 			proxies = append(proxies, proxyrelay.Rule{
@@ -53,6 +72,35 @@ func (d doors) prepare(next *running) doorPlan {
 		}
 	}
 	return doorPlan{d, d.forwards.Prepare(forwards), d.proxies.Prepare(proxies)}
+}
+
+// allowedBy judges the addresses of a published port's target, which may be a name.
+func allowedBy(patterns []policy.Pattern, name string) func(netip.AddrPort) bool {
+	return func(addr netip.AddrPort) bool {
+		return slices.ContainsFunc(patterns, func(p policy.Pattern) bool {
+			return p.Matches(policy.AddrDestination(addr)) || name != "" && p.Matches(policy.Destination{Name: name, Port: addr.Port()})
+		})
+	}
+}
+
+// insideOf returns a tunnel's networks, and those of its peers that lie outside them.
+func insideOf(c tunnel.Config) []netip.Prefix {
+	var own []netip.Prefix
+	for _, network := range c.Addresses {
+		if network.Addr() == control.HubEnrolmentAddr {
+			network = control.EnrolmentNetwork
+		}
+		own = append(own, network.Masked())
+	}
+	inside := slices.Clone(own)
+	for _, peer := range c.Peers {
+		for _, prefix := range peer.AllowedIPs {
+			if !slices.ContainsFunc(own, func(p netip.Prefix) bool { return p.Bits() <= prefix.Bits() && p.Contains(prefix.Addr()) }) {
+				inside = append(inside, prefix)
+			}
+		}
+	}
+	return inside
 }
 
 func (p doorPlan) commit() {
@@ -79,7 +127,7 @@ func (d doors) rules() map[string]relay.RuleStatus {
 
 func (d doors) anyBound() bool {
 	for _, status := range d.rules() {
-		if len(status.Addrs) > 0 {
+		if len(status.Addrs) > 0 || status.State == relay.Accepting {
 			return true
 		}
 	}
@@ -88,6 +136,9 @@ func (d doors) anyBound() bool {
 
 // boundTo returns a rule's listen, with the port that the system chose for port 0.
 func boundTo(rule config.Rule, status relay.RuleStatus) string {
+	if rule.Type == config.Exit {
+		return ""
+	}
 	listen := rule.Listen
 	if listen.First == 0 && len(status.Addrs) > 0 {
 		listen.First, listen.Last = status.Addrs[0].Port(), status.Addrs[0].Port()
@@ -100,8 +151,15 @@ func describeRule(rule config.Rule, status relay.RuleStatus) string {
 	if rule.On != "" {
 		where += " inside " + rule.On
 	}
-	if rule.Type == config.Proxy {
+	switch rule.Type {
+	case config.Proxy:
 		return fmt.Sprintf("SOCKS5 and HTTP proxy on %s, via %s", where, rule.Via)
+	case config.Exit:
+		return fmt.Sprintf("the exit for the peers of %s, via %s", rule.On, rule.Via)
+	case config.DNS:
+		return fmt.Sprintf("DNS on %s, via %s", where, rule.Via)
+	case config.Publish:
+		return fmt.Sprintf("%s from %s to %s at agent %s", rule.Proto, where, rule.To, rule.Agent)
 	}
 	return fmt.Sprintf("%s from %s to %s, via %s", rule.Proto, where, rule.To, rule.Via)
 }

@@ -29,7 +29,9 @@ func Run(ctx context.Context, options Options) error {
 	defer signal.Stop(hangup)
 	defer signal.Stop(brokenPipe)
 
-	d, err := Start(ctx, options)
+	starting, started := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt) // an enrolment can take a while
+	d, err := Start(starting, options)
+	started()
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"net/http"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -20,13 +21,13 @@ func (d *Daemon) Status() admin.Status {
 		Pools: map[string]admin.Pool{"tcp": poolStatus(d.tcp), "udp": poolStatus(d.udp)},
 		Rules: map[string]admin.Rule{}, Tunnels: map[string]admin.Tunnel{},
 		Groups: map[string]admin.Node{}, Users: map[string]admin.Node{},
-		AltSpeed: d.altSpeed(),
+		AltSpeed: d.altSpeed(), Egress: map[string][]netip.Addr{}, Role: string(now.state.Role),
 	}
 	for name, live := range d.doors.rules() {
 		if rule, committed := now.state.Rules[name]; committed {
 			status.Rules[name] = admin.Rule{
 				State: string(live.State), Error: errorText(live.Err), Type: string(rule.Type),
-				Listen: boundTo(rule, live), On: rule.On, Via: rule.Via,
+				Listen: boundTo(rule, live), On: rule.On, Via: rule.Via, Agent: rule.Agent, To: rule.To.String(),
 				Flows: live.Flows, Dropped: live.Dropped, Refusals: d.refusals.Totals(name),
 			}
 		}
@@ -34,6 +35,13 @@ func (d *Daemon) Status() admin.Status {
 	for name, live := range now.tunnels {
 		status.Tunnels[name] = tunnelStatus(live.Status(), now.state.Tunnels[name].WireGuard.PrivateKey.Public())
 	}
+	for name, outbound := range now.outbounds {
+		if _, isTunnel := now.tunnels[name]; !isTunnel {
+			status.Egress[name] = outbound.Egress()
+		}
+	}
+	d.addHubStatus(now, &status)
+	d.addMemberStatus(now, &status)
 	for _, account := range d.tree.Status() {
 		switch node := nodeStatus(account); account.Account.Kind {
 		case meter.KindRoot:

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -40,40 +41,80 @@ func (d *Daemon) readStored(ctx context.Context) ([]storedEntity, error) {
 // List returns the entities of a kind, from every source.
 func (d *Daemon) List(kind config.Kind) []config.Listed { return d.running.Load().state.List(kind) }
 
-// Change adds, alters or removes one stored entity. The store is written after
-// the new state has been prepared and before it is committed, so what the store
-// holds is valid, and a change that the store refuses does not happen.
+// Change adds, alters or removes one stored entity.
 func (d *Daemon) Change(ctx context.Context, change admin.Change) (admin.Applied, error) {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	now := d.running.Load()
-	if source, ok := now.state.Source(change.Kind, change.Name); ok && source != storeOrigin {
-		return admin.Applied{}, admin.Errorf(http.StatusBadRequest, "%s %q is declared by %s; change it there and run \"wgft reload\"", change.Kind, change.Name, source)
-	}
-	edit := storeEdit{entities: slices.Clone(now.stored)}
-	if err := edit.make(change); err != nil {
-		return admin.Applied{}, err
-	}
-	next := now.sources
-	next.stored = edit.entities
-	applied, err := d.apply(next, func() error {
-		// A client that leaves must not leave it unknown whether the write happened.
-		return d.disk.store.ChangeEntities(context.WithoutCancel(ctx), edit.put, edit.remove)
+	var before *config.State
+	applied, after, err := d.edit(ctx, func(now *running, edit *storeEdit) error {
+		before = now.state
+		return edit.change(now.state, change)
 	})
-	if err != nil {
-		if change.Verb == admin.Remove {
-			err = fmt.Errorf("cannot remove %s %q: %w", change.Kind, change.Name, err)
-		}
+	if _, invalid := errors.AsType[*config.Error](err); invalid && change.Verb == admin.Remove {
+		return applied, fmt.Errorf("cannot remove %s %q: %w", change.Kind, change.Name, err)
+	} else if err != nil {
 		return applied, err
 	}
 	d.log.Info(fmt.Sprintf("%s %s %q through the admin API", change.Kind, change.Verb, change.Name))
-	applied.Warnings = without(applied.Warnings, now.state.Warnings)
+	applied.Warnings = without(applied.Warnings, before.Warnings)
 	for rule := range applied.Pending {
 		if change.Kind != config.KindRule || rule != change.Name {
 			delete(applied.Pending, rule)
 		}
 	}
+	switch {
+	case change.Verb == admin.Remove:
+	case change.Kind == config.KindPeer:
+		applied.Profile = after.profile(after.state.Peers[change.Name].Addrs())
+	case change.Kind == config.KindRule:
+		applied.Warnings = append(applied.Warnings, d.awaitAgent(ctx, after, change.Name)...)
+	}
 	return applied, nil
+}
+
+// edit is the one way to change the store. The store is written after the new
+// state has been prepared and before it is committed, so what the store holds is
+// valid, and a change that the store refuses does not happen. It returns what
+// was running when it finished.
+func (d *Daemon) edit(ctx context.Context, plan func(now *running, edit *storeEdit) error) (admin.Applied, *running, error) {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	now := d.running.Load()
+	edit := storeEdit{entities: slices.Clone(now.stored)}
+	if err := plan(now, &edit); err != nil || len(edit.put)+len(edit.remove) == 0 {
+		return admin.Applied{}, now, err
+	}
+	applied, err := d.applyEdit(ctx, now.sources, edit)
+	return applied, d.running.Load(), err
+}
+
+func (d *Daemon) applyEdit(ctx context.Context, from sources, edit storeEdit) (admin.Applied, error) {
+	from.stored = edit.entities
+	return d.apply(from, func() error {
+		// A client that leaves must not leave it unknown whether the write happened.
+		return d.disk.store.ChangeEntities(context.WithoutCancel(ctx), edit.put, edit.remove)
+	})
+}
+
+// change makes an API call's change, and what follows from it for other entities.
+func (e *storeEdit) change(state *config.State, change admin.Change) (err error) {
+	source, declared := state.Source(change.Kind, change.Name)
+	switch {
+	case source == config.BuiltIn && change.Verb == admin.Remove:
+		return admin.Errorf(http.StatusBadRequest, "%s %q is built in; to close it, run \"wgft %[1]s set %[2]s --via block\"", change.Kind, change.Name)
+	case source == config.BuiltIn && change.Verb == admin.Set:
+		// The store's copy takes the place of the built-in one.
+		implied := state.Rules[change.Name]
+		change.Verb = admin.Add
+		change.Entity = config.Entity{Kind: change.Kind, Name: change.Name, Settings: config.SettingsOf(implied)}.Patched(change.Settings)
+	case declared && source != storeOrigin && source != config.BuiltIn:
+		return admin.Errorf(http.StatusBadRequest, "%s %q is declared by %s; change it there and run \"wgft reload\"", change.Kind, change.Name, source)
+	case change.Kind == config.KindUser && change.Verb == admin.Remove:
+		e.removeWhatUserHas(state, change.Name)
+	case change.Kind == config.KindPeer && change.Verb != admin.Remove:
+		if change, err = e.completePeer(state, change); err != nil {
+			return err
+		}
+	}
+	return e.make(change)
 }
 
 // A storeEdit is the stored entities after a change, and the rows that differ.
@@ -101,7 +142,7 @@ func (e *storeEdit) make(change admin.Change) error {
 		e.entities = slices.Delete(e.entities, at, at+1)
 	}
 	if change.Verb == admin.Remove {
-		e.remove = []store.Entity{{Kind: string(change.Kind), Name: change.Name}}
+		e.remove = append(e.remove, store.Entity{Kind: string(change.Kind), Name: change.Name})
 		return nil
 	}
 	if change.Before != "" {
@@ -112,6 +153,27 @@ func (e *storeEdit) make(change admin.Change) error {
 	entity.Entity = entity.Patched(change.Settings)
 	e.entities = slices.Insert(e.entities, at, entity)
 	return e.collect(at)
+}
+
+// write adds an entity, or replaces the one of its name.
+func (e *storeEdit) write(kind config.Kind, name string, settings config.Settings) error {
+	at := e.find(kind, name)
+	if at < 0 {
+		at, e.entities = len(e.entities), append(e.entities, storedEntity{})
+	}
+	e.entities[at].Entity = config.Entity{Kind: kind, Name: name}.Patched(settings)
+	return e.collect(at)
+}
+
+// drop removes the stored entities of a kind whose names match.
+func (e *storeEdit) drop(kind config.Kind, matches func(name string) bool) {
+	e.entities = slices.DeleteFunc(e.entities, func(s storedEntity) bool {
+		gone := s.Kind == kind && matches(s.Name)
+		if gone {
+			e.remove = append(e.remove, store.Entity{Kind: string(kind), Name: s.Name})
+		}
+		return gone
+	})
 }
 
 // collect numbers the routes, and notes the row of the changed entity and of each route that moved.

@@ -13,10 +13,10 @@ import (
 func (d *Daemon) commitUsers(old, next *config.State) {
 	type peerID struct{ tunnel, key string }
 	oldPeers, nextPeers := map[peerID]policy.Peer{}, map[peerID]bool{}
-	for _, peer := range next.Peers {
+	for _, peer := range next.Bindings {
 		nextPeers[peerID{peer.Tunnel, peer.Key}] = true
 	}
-	for _, peer := range old.Peers {
+	for _, peer := range old.Bindings {
 		id := peerID{peer.Tunnel, peer.Key}
 		if oldPeers[id] = peer; !nextPeers[id] {
 			d.admission.RemovePeer(peer.Tunnel, peer.Key)
@@ -41,7 +41,7 @@ func (d *Daemon) commitUsers(old, next *config.State) {
 			d.admission.SetUser(user)
 		}
 	}
-	for _, peer := range next.Peers {
+	for _, peer := range next.Bindings {
 		if was := oldPeers[peerID{peer.Tunnel, peer.Key}]; was.User != peer.User || !slices.Equal(was.Prefixes, peer.Prefixes) {
 			d.admission.SetPeer(peer)
 		}

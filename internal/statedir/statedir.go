@@ -14,8 +14,11 @@ import (
 )
 
 const (
-	lockName   = "lock"
-	socketName = "admin.sock"
+	lockName     = "lock"
+	socketName   = "admin.sock"
+	identityName = "identity.json"
+	nodeName     = "node.json"
+	namesName    = "dns-answers.json"
 )
 
 // ErrInUse means that another daemon holds the directory.
@@ -109,7 +112,7 @@ func (d *Dir) makePrivate() error {
 }
 
 func isOurs(name string) bool {
-	for _, pattern := range []string{lockName + "*", socketName, "wgft.db*", "refusals*.log"} {
+	for _, pattern := range []string{lockName + "*", socketName, "wgft.db*", "refusals*.log", identityName + "*", nodeName + "*", namesName + "*"} {
 		if ok, _ := filepath.Match(pattern, name); ok {
 			return true
 		}
@@ -119,6 +122,15 @@ func isOurs(name string) bool {
 
 // RefusalLog returns the path of the refusal log.
 func (d *Dir) RefusalLog() string { return filepath.Join(d.Path, "refusals.log") }
+
+// Identity returns the path of an agent's key and token.
+func (d *Dir) Identity() string { return filepath.Join(d.Path, identityName) }
+
+// Node returns the path of what a vpsd remembers of its own host.
+func (d *Dir) Node() string { return filepath.Join(d.Path, nodeName) }
+
+// DNSAnswers returns the path of the answers that DNS rules have given.
+func (d *Dir) DNSAnswers() string { return filepath.Join(d.Path, namesName) }
 
 // Close lets another daemon use the directory.
 func (d *Dir) Close() error { return d.lock.Close() }

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
+)
+
+func inviteCommand() *cobra.Command {
+	cmd := inviteAddCommand("invite NAME", "Print a join string for an agent; list and revoke invites")
+	cmd.Example = `  wgft invite home --user ann
+  wgft invite ci --user ci --reusable --ephemeral --expires never`
+	cmd.AddCommand(
+		inviteAddCommand("add NAME", `Print a join string, as "wgft invite NAME" does`),
+		jsonFlag(&cobra.Command{
+			Use: "ls", Aliases: []string{"list"}, Short: "List the invites", Args: takes(),
+			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
+				list, err := client.Invites(cmd.Context())
+				if err != nil {
+					return err
+				}
+				return show(cmd, list, printInvites)
+			}),
+		}),
+		&cobra.Command{
+			Use: "revoke NAME", Aliases: []string{"rm"}, Short: "Close an invite; agents that joined with it stay", Args: takes("NAME"),
+			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {
+				if err := client.RevokeInvite(cmd.Context(), args[0]); err != nil {
+					return err
+				}
+				return report(cmd, admin.Applied{}, "revoked invite "+args[0])
+			}),
+		})
+	return cmd
+}
+
+type inviteFlags struct {
+	request     admin.InviteRequest
+	expires     string
+	ephemeral   bool
+	forgetAfter time.Duration
+}
+
+func inviteAddCommand(use, short string) *cobra.Command {
+	var given inviteFlags
+	cmd := jsonFlag(&cobra.Command{
+		Use: use, Short: short, Args: takes("NAME"),
+		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {
+			given.ephemeral = given.ephemeral || cmd.Flags().Changed("forget-after")
+			request, err := given.toRequest(time.Now())
+			if err != nil {
+				return err
+			}
+			invitation, err := client.Invite(cmd.Context(), args[0], request)
+			if err != nil {
+				return err
+			}
+			made := map[string]string{"name": args[0], "join": invitation.Reveal()}
+			return show(cmd, made, func(w io.Writer, made map[string]string) { fmt.Fprintln(w, made["join"]) })
+		}),
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&given.request.User, "user", "", "`user` whom the agent's flows are billed to; made if need be (default NAME)")
+	flags.StringVar(&given.expires, "expires", "1h", "how long the string can be used: a `duration`, a date or never")
+	flags.BoolVar(&given.request.Reusable, "reusable", false, "let any number of agents join, each under a name of its own")
+	flags.BoolVar(&given.ephemeral, "ephemeral", false, "forget each agent once it has gone silent")
+	flags.DurationVar(&given.forgetAfter, "forget-after", 2*time.Minute, "silence after which an ephemeral agent is forgotten")
+	return cmd
+}
+
+func (f inviteFlags) toRequest(now time.Time) (admin.InviteRequest, error) {
+	request := f.request
+	var lifetime config.Duration
+	var instant config.Instant
+	switch text := []byte(strings.TrimSpace(f.expires)); {
+	case lifetime.UnmarshalText(text) == nil && lifetime > 0:
+		request.Expires = now.Add(time.Duration(lifetime))
+	case instant.UnmarshalText(text) == nil && (instant.Time.IsZero() || instant.Time.After(now)):
+		request.Expires = instant.Time
+	default:
+		return request, wrongCallf("--expires: want a duration such as 30m or 720h, a date to come such as 2030-01-31, or never; got %q", f.expires)
+	}
+	if f.ephemeral {
+		if f.forgetAfter < config.MinForgetAfter {
+			return request, wrongCallf("--forget-after: want at least %v", config.MinForgetAfter)
+		}
+		request.ForgetAfter = uint32(min(f.forgetAfter/time.Second, math.MaxUint32))
+	}
+	return request, nil
+}
+
+func printInvites(w io.Writer, list []admin.Invite) {
+	t := newTable(w, "NAME", "USER", "STATE", "EXPIRES", "KIND", "AGENTS")
+	for _, invite := range list {
+		kind := "one-time"
+		if invite.Reusable {
+			kind = "reusable"
+		}
+		if invite.Ephemeral {
+			kind += ", ephemeral"
+		}
+		t.row(invite.Name, invite.User, invite.State, config.Instant{Time: invite.Expires.Truncate(time.Second)}, kind, invite.Agents)
+	}
+	t.end()
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/daemon"
+)
+
+func vpsdCommand() *cobra.Command {
+	args := config.Arguments{Role: config.VPSD}
+	cmd := &cobra.Command{
+		Use:   "vpsd [FILE.toml]",
+		Short: "Run a server: an exit for WireGuard clients, and public ports for agents",
+		Example: `  wgft vpsd --endpoint vps.example:51820
+  wgft peer add phone --user ann --qr
+  wgft invite home --user ann`,
+		Args: func(_ *cobra.Command, files []string) error {
+			if len(files) > 1 {
+				return errors.New("want at most one FILE.toml")
+			}
+			if len(files) == 1 {
+				if args.File = files[0]; !args.IsTOML() {
+					return fmt.Errorf("want a .toml file, which can name a wg-quick file under [tunnel.hub]; got %q", args.File)
+				}
+			}
+			return nil
+		},
+		RunE: run(func(cmd *cobra.Command, _ []string) error {
+			return daemon.Run(cmd.Context(), daemon.Options{
+				Load: args.Load, Instance: args.Name(), StateDir: stateDir(cmd), Version: version(), Stderr: cmd.ErrOrStderr(),
+			})
+		}),
+	}
+	cmd.Flags().StringVar(&args.Endpoint, "endpoint", "", "`HOST:PORT` at which peers reach this host over UDP; later starts remember it")
+	return cmd
+}

@@ -1,0 +1,96 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"time"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/control"
+	"github.com/wgft/wgft/tunnel"
+)
+
+// Hub is the tunnel that a vpsd's peers call.
+type Hub struct {
+	Tunnel    string           `json:"tunnel"`
+	Endpoint  string           `json:"endpoint"`
+	Addresses []netip.Addr     `json:"addresses"`
+	Peers     int              `json:"peers"`
+	Agents    map[string]Agent `json:"agents"`
+}
+
+// Agent is a peer that enrolled, as vpsd sees it.
+type Agent struct {
+	Connected bool      `json:"connected"`
+	LastHeard time.Time `json:"last_heard,omitzero"`
+	Ephemeral bool      `json:"ephemeral,omitempty"`
+}
+
+// Joined is an agent's place at its vpsd.
+type Joined struct {
+	Name      string       `json:"name"`
+	Endpoint  string       `json:"endpoint"`
+	Addresses []netip.Addr `json:"addresses"`
+	Connected bool         `json:"connected"`
+	Error     string       `json:"error,omitempty"`
+	// Declined says why the agent does not serve some of the rules that vpsd pushed.
+	Declined map[string]string `json:"declined,omitempty"`
+}
+
+// Invite is an invite as it is listed.
+type Invite struct {
+	Name  string `json:"name"`
+	User  string `json:"user"`
+	State string `json:"state"`
+	// Expires is zero for never.
+	Expires   time.Time `json:"expires,omitzero"`
+	Reusable  bool      `json:"reusable"`
+	Ephemeral bool      `json:"ephemeral"`
+	// Agents counts those that joined with it and are still peers.
+	Agents int `json:"agents"`
+}
+
+// InviteRequest makes an invite. Its secret never leaves the caller.
+type InviteRequest struct {
+	// User is made if need be; "" is the invite's own name.
+	User       string             `json:"user,omitempty"`
+	PublicKeys []tunnel.PublicKey `json:"public_keys"`
+	// Expires is zero for never.
+	Expires  time.Time `json:"expires,omitzero"`
+	Reusable bool      `json:"reusable,omitempty"`
+	// ForgetAfter, in seconds of silence, makes the invite's agents ephemeral.
+	ForgetAfter uint32 `json:"forget_after,omitempty"`
+}
+
+// Invites lists the invites, closed ones included while vpsd keeps them.
+func (c *Client) Invites(ctx context.Context) ([]Invite, error) {
+	return call[[]Invite](ctx, c, "GET", "invites", nil)
+}
+
+// Invite makes the keys of a new invite, registers them, and returns the invitation.
+func (c *Client) Invite(ctx context.Context, name string, request InviteRequest) (control.Invitation, error) {
+	invitation := control.NewInvitation(request.Reusable)
+	request.PublicKeys = invitation.PublicKeys()
+	applied, err := c.onInvite(ctx, "POST", name, request)
+	if err != nil {
+		return control.Invitation{}, err
+	}
+	invitation.HubKey = applied.Profile.HubKey
+	invitation.Endpoint, err = tunnel.ParseEndpoint(applied.Profile.Endpoint)
+	return invitation, err
+}
+
+// RevokeInvite closes an invite. Agents that joined with it stay.
+func (c *Client) RevokeInvite(ctx context.Context, name string) error {
+	_, err := c.onInvite(ctx, "DELETE", name, nil)
+	return err
+}
+
+func (c *Client) onInvite(ctx context.Context, method, name string, body any) (Applied, error) {
+	if err := config.CheckName(name); err != nil {
+		return Applied{}, &Error{http.StatusBadRequest, err.Error()}
+	}
+	return call[Applied](ctx, c, method, "invites/"+url.PathEscape(name), body)
+}

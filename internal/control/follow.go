@@ -1,0 +1,137 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/wgft/wgft/netstack"
+)
+
+const (
+	syncDialTimeout = 3 * time.Second
+	// syncTimeout is the longest that a dead connection goes unnoticed.
+	syncTimeout = hold + 3*time.Second
+	// An ephemeral agent that gets no answer for this long may have been forgotten.
+	rejoinAfter = 10 * time.Second
+
+	maxProblem = 512
+)
+
+// A Follower is the daemon that carries out an agent's orders.
+type Follower interface {
+	// Stack returns the network of the tunnel to the hub.
+	Stack() *netstack.Stack
+	// Obey makes the identity and the rules part of the desired state.
+	Obey(id *Identity, rules []Published) error
+	// Problems says, by name, why rules are not being served.
+	Problems() map[string]string
+	// Contact hears how each call went.
+	Contact(err error)
+}
+
+// Follow fetches orders and reports on them, until ctx ends.
+func (a *Agent) Follow(ctx context.Context, id *Identity, f Follower) {
+	s := &session{agent: a, follower: f, id: id}
+	for heard := time.Now(); ctx.Err() == nil; {
+		answered, err := s.syncWhileAnswered(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		f.Contact(err)
+		if answered {
+			heard = time.Now()
+		} else if time.Since(heard) >= rejoinAfter && s.id.Membership.Ephemeral && a.Invitation != nil && a.Invitation.keys > 1 {
+			s.rejoin(ctx)
+			heard = time.Now()
+		}
+		wait := 100 * time.Millisecond
+		if _, refused := errors.AsType[*Refusal](err); refused {
+			wait = hold
+		}
+		pause(ctx, wait+rand.N(400*time.Millisecond))
+	}
+}
+
+// A session is what Follow remembers between calls.
+type session struct {
+	agent    *Agent
+	follower Follower
+	id       *Identity
+	rules    []Published
+	version  string
+}
+
+func (s *session) syncWhileAnswered(ctx context.Context) (answered bool, err error) {
+	c := newClient(s.follower.Stack(), s.id.Membership.HubAddresses[0], syncDialTimeout)
+	defer c.close()
+	// With no version the first call is answered at once, and so shows that vpsd is back.
+	for s.version = ""; ; answered = true {
+		if err := s.sync(ctx, c); err != nil {
+			return answered, err
+		}
+		s.follower.Contact(nil)
+	}
+}
+
+func (s *session) sync(ctx context.Context, c *client) error {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	request := syncRequest{s.version, s.follower.Problems()}
+	for name, problem := range request.Problems {
+		request.Problems[name] = clip(problem)
+	}
+	var reply syncReply
+	if err := c.call(ctx, syncPath, s.id.token, request, &reply); err != nil || reply.Orders == nil {
+		return err
+	}
+	if err := s.obey(*reply.Orders); err != nil {
+		return Refusef("cannot do as vpsd asks: %v", err)
+	}
+	s.version = reply.Version
+	return nil
+}
+
+func (s *session) obey(orders Orders) error {
+	if !orders.Membership.isValid() {
+		return errors.New("it gave the agent no address")
+	}
+	id := *s.id
+	id.Membership = orders.Membership
+	moved := !reflect.DeepEqual(id.Membership, s.id.Membership)
+	if !moved && reflect.DeepEqual(orders.Rules, s.rules) {
+		return nil
+	}
+	if err := s.follower.Obey(&id, orders.Rules); err != nil {
+		return err
+	}
+	s.id, s.rules = &id, orders.Rules
+	if moved {
+		if err := (keyring{joined: &id}).write(s.agent.File); err != nil {
+			s.agent.Log.Warn("cannot keep the agent's new addresses: " + err.Error())
+		}
+	}
+	return nil
+}
+
+// rejoin enrols again under the same key, which changes nothing if vpsd still knows it.
+func (s *session) rejoin(ctx context.Context) {
+	invitation := *s.agent.Invitation
+	membership, _, err := enrolWith(ctx, s.id, invitation.key(rand.IntN(invitation.keys)), syncDialTimeout)
+	if err == nil {
+		err = s.obey(Orders{membership, s.rules})
+	}
+	if _, refused := errors.AsType[*Refusal](err); refused {
+		s.agent.Log.Warn("vpsd has forgotten this agent, and it cannot join again: " + err.Error())
+	}
+}
+
+func clip(s string) string {
+	if len(s) <= maxProblem {
+		return s
+	}
+	return strings.ToValidUTF8(s[:maxProblem], "") + "..."
+}

@@ -1,0 +1,161 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/wgft/wgft/tunnel"
+)
+
+const (
+	// DefaultPatience is how long an agent tries to enrol with a silent vpsd.
+	DefaultPatience = 30 * time.Second
+
+	warnAfter = 6 * time.Second
+	// WireGuard ignores a key's handshake that comes within 20 ms of its last.
+	handshakeGap = 50 * time.Millisecond
+)
+
+// dialTimeouts start short, to get quickly past another runner on the same key.
+// The last, which repeats, allows for a slow path and for a dead first address.
+var dialTimeouts = []time.Duration{2 * time.Second, 2 * time.Second, 2 * time.Second, 2 * time.Second, 2 * time.Second, 4 * time.Second, 8 * time.Second}
+
+// An Agent is one agent's side of the control calls.
+type Agent struct {
+	// File holds the identity.
+	File string
+	// Invitation may be nil once the agent has joined.
+	Invitation *Invitation
+	// Patience bounds an enrolment; zero means DefaultPatience.
+	Patience time.Duration
+	Log      *zap.Logger
+}
+
+// Join returns the agent's identity, and enrols first if it has an invitation
+// that it has not used, or an enrolment to finish. With neither an identity nor
+// an invitation it returns nil.
+func (a *Agent) Join(ctx context.Context) (*Identity, error) {
+	ring, err := readKeyring(a.File)
+	if err != nil {
+		return nil, err
+	}
+	resumed := ring.joining != nil
+	switch {
+	case a.Invitation == nil && !resumed:
+		return ring.joined, nil
+	case a.Invitation == nil:
+	case ring.joined != nil && ring.joined.invite == a.Invitation.fingerprint():
+		return ring.joined, nil
+	default:
+		// vpsd may have taken the key of an unfinished enrolment, so that one is kept.
+		if resumed = resumed && ring.joining.HubKey == a.Invitation.HubKey; !resumed {
+			ring.joining = newIdentity()
+		}
+		ring.invitation = *a.Invitation
+		ring.joining.Endpoint, ring.joining.HubKey, ring.joining.invite = a.Invitation.Endpoint, a.Invitation.HubKey, a.Invitation.fingerprint()
+		if err := ring.write(a.File); err != nil {
+			return nil, fmt.Errorf("cannot keep an identity, so the invite was not used: %w", err)
+		}
+	}
+
+	id := ring.joining
+	if id.Membership, err = a.enrol(ctx, id, ring.invitation, resumed); err == nil {
+		a.Log.Info(fmt.Sprintf("joined the vpsd at %s as %s", id.Endpoint, id.Membership.Name))
+		return id, keyring{joined: id}.write(a.File)
+	}
+	if _, final := errors.AsType[*Refusal](err); final {
+		err = errors.Join(err, keyring{joined: ring.joined}.write(a.File))
+	}
+	if a.Invitation == nil && ring.joined != nil && ctx.Err() == nil {
+		a.Log.Warn("keeping the former identity, as the last enrolment could not be finished: " + err.Error())
+		return ring.joined, nil
+	}
+	return nil, fmt.Errorf("cannot join: %w", err)
+}
+
+// enrol tries until vpsd says yes or no. If vpsd may know the agent already,
+// the agent's own key takes turns with the invitation's, which may be gone by now.
+func (a *Agent) enrol(ctx context.Context, id *Identity, invitation Invitation, maybeKnown bool) (Membership, error) {
+	patience := a.Patience
+	if patience == 0 {
+		patience = DefaultPatience
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errSilent)
+	defer cancel()
+	warning := time.AfterFunc(warnAfter, func() { a.Log.Warn("still trying to join: " + silence(id.Endpoint).Error()) })
+	defer warning.Stop()
+
+	var failure error // the last that vpsd itself reported
+	ownTurn := false
+	for round := 0; ctx.Err() == nil; ownTurn = maybeKnown && !ownTurn {
+		key, timeout := id.key, dialTimeouts[min(round, len(dialTimeouts)-1)]
+		if !ownTurn {
+			key = invitation.key(rand.IntN(invitation.keys))
+			round++
+		}
+		membership, connected, err := enrolWith(ctx, id, key, timeout)
+		if _, final := errors.AsType[*Refusal](err); final || err == nil {
+			if ownTurn {
+				pause(ctx, handshakeGap)
+			}
+			return membership, err
+		}
+		if _, answered := errors.AsType[serverError](err); answered {
+			failure = err
+		}
+		maybeKnown = maybeKnown || connected
+		// Two who collide must not try again in step.
+		pause(ctx, 50*time.Millisecond+rand.N(400*time.Millisecond))
+	}
+	switch cause := context.Cause(ctx); {
+	case !errors.Is(cause, errSilent):
+		return Membership{}, cause
+	case failure != nil:
+		return Membership{}, failure
+	}
+	return Membership{}, silence(id.Endpoint)
+}
+
+var errSilent = errors.New("no answer")
+
+// silence names the causes, which cannot be told apart: WireGuard never answers a key that it does not know.
+func silence(endpoint tunnel.Endpoint) error {
+	return fmt.Errorf("%w from %s; either vpsd is not running there, that name does not resolve, UDP to that port is blocked, "+
+		"or vpsd no longer knows the invite: it was replaced, its user was removed, or it was used, expired or revoked long ago", errSilent, endpoint)
+}
+
+// enrolWith makes one attempt, through a tunnel of its own.
+func enrolWith(ctx context.Context, id *Identity, key tunnel.PrivateKey, timeout time.Duration) (m Membership, connected bool, err error) {
+	t, err := tunnel.Open(tunnel.Config{
+		PrivateKey: key,
+		Addresses:  []netip.Prefix{netip.PrefixFrom(EnrolmentAddr(key.Public()), 128)},
+		Peers: []tunnel.Peer{{
+			PublicKey: id.HubKey, Endpoint: id.Endpoint, AllowedIPs: []netip.Prefix{netip.PrefixFrom(HubEnrolmentAddr, 128)},
+		}},
+	}, tunnel.Options{})
+	if err != nil {
+		return m, false, serverError{err}
+	}
+	defer t.Close()
+	c := newClient(t.Stack(), HubEnrolmentAddr, timeout)
+	defer c.close()
+	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
+	defer cancel()
+	if err = c.call(ctx, enrolPath, "", Enrolment{id.key.Public(), hashToken(id.token)}, &m); err == nil && !m.isValid() {
+		err = serverError{errors.New("vpsd gave the agent no address")}
+	}
+	return m, c.connected.Load(), err
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,124 @@
+package control
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"sync"
+	"time"
+)
+
+// An agent that has not called for this long is not connected.
+const goneAfter = 2*hold + 2*time.Second
+
+// version is the same on every vpsd and after a restart, since it is a hash.
+func (o Orders) version() string {
+	text, _ := json.Marshal(o) // plain data
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:12])
+}
+
+// A Report is what an agent last said.
+type Report struct {
+	// Heard is zero if the agent has not called this server.
+	Heard     time.Time
+	Connected bool
+	// Current says that the report is about the orders that the agent should have now.
+	Current bool
+	// Problems says, by name, why a rule is not served. Do not modify it.
+	Problems map[string]string
+}
+
+// reports holds an entry for each agent that has called, by its token's hash.
+type reports struct {
+	mu      sync.Mutex
+	entries map[string]*reportEntry
+}
+
+type reportEntry struct {
+	heard    time.Time
+	version  string
+	problems map[string]string
+	changed  chan struct{} // closed and replaced when the orders or the report change
+}
+
+func (r *reports) init() { r.entries = map[string]*reportEntry{} }
+
+func (r *reports) entryLocked(tokenHash string) *reportEntry {
+	if r.entries[tokenHash] == nil {
+		r.entries[tokenHash] = &reportEntry{changed: make(chan struct{})}
+	}
+	return r.entries[tokenHash]
+}
+
+func (e *reportEntry) wake() {
+	close(e.changed)
+	e.changed = make(chan struct{})
+}
+
+// note keeps only what is said about the agent's own rules, which bounds it.
+func (r *reports) note(account Account, request syncRequest) {
+	problems := map[string]string{}
+	for _, rule := range account.Orders.Rules {
+		if problem := request.Problems[rule.Name]; problem != "" {
+			problems[rule.Name] = clip(problem)
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := r.entryLocked(account.TokenHash)
+	e.heard, e.version, e.problems = time.Now(), request.Version, problems
+	e.wake()
+}
+
+func (r *reports) wakeup(tokenHash string) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.entryLocked(tokenHash).changed
+}
+
+// Changed sends an agent its orders now, once Hub.AgentAt returns the new ones.
+func (s *Server) Changed(account Account) {
+	s.reports.mu.Lock()
+	defer s.reports.mu.Unlock()
+	if e := s.reports.entries[account.TokenHash]; e != nil {
+		e.wake()
+	}
+}
+
+// Forget drops what is known of an agent that has been removed, and ends its call.
+func (s *Server) Forget(account Account) {
+	s.reports.mu.Lock()
+	defer s.reports.mu.Unlock()
+	if e := s.reports.entries[account.TokenHash]; e != nil {
+		e.wake()
+		delete(s.reports.entries, account.TokenHash)
+	}
+}
+
+// Report returns what an agent last said.
+func (s *Server) Report(account Account) Report {
+	version := account.Orders.version()
+	s.reports.mu.Lock()
+	defer s.reports.mu.Unlock()
+	e := s.reports.entries[account.TokenHash]
+	if e == nil || e.heard.IsZero() {
+		return Report{}
+	}
+	return Report{Heard: e.heard, Connected: time.Since(e.heard) < goneAfter, Current: e.version == version, Problems: e.problems}
+}
+
+// AwaitReport waits until a connected agent has reported on its orders, or ctx ends.
+func (s *Server) AwaitReport(ctx context.Context, account Account) {
+	for s.Report(account).Connected && ctx.Err() == nil {
+		woken := s.reports.wakeup(account.TokenHash)
+		if s.Report(account).Current {
+			return
+		}
+		select {
+		case <-woken:
+		case <-ctx.Done():
+		}
+	}
+}

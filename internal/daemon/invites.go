@@ -1,0 +1,98 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
+)
+
+const (
+	// maxInviteName leaves room for what a reusable invite adds to its agents' names.
+	maxInviteName = 100
+	maxInviteKeys = 255
+)
+
+// Invites returns the invites by name.
+func (d *Daemon) Invites() []admin.Invite {
+	state, now := d.running.Load().state, time.Now()
+	agents := map[string]int{}
+	for _, peer := range state.Peers {
+		agents[peer.Invite]++
+	}
+	list := []admin.Invite{}
+	for _, name := range slices.Sorted(maps.Keys(state.Invites)) {
+		invite := state.Invites[name]
+		is, _ := invite.State(now)
+		list = append(list, admin.Invite{
+			Name: name, User: invite.User, State: string(is), Expires: invite.Expires.Time,
+			Reusable: invite.Reusable, Ephemeral: invite.ForgetAfter != 0, Agents: agents[name],
+		})
+	}
+	return list
+}
+
+// Invite adds an invite, in place of any closed one of that name.
+func (d *Daemon) Invite(ctx context.Context, name string, request admin.InviteRequest) (admin.Applied, error) {
+	invite := config.Invite{
+		User: cmp.Or(request.User, name), PublicKeys: request.PublicKeys, Expires: config.Instant{Time: request.Expires.UTC()},
+		Reusable: request.Reusable, ForgetAfter: config.Duration(time.Duration(request.ForgetAfter) * time.Second),
+	}
+	_, after, err := d.edit(ctx, func(now *running, edit *storeEdit) error {
+		if err := cmp.Or(now.state.NeedHub(), checkInvite(now.state, name, invite)); err != nil {
+			return err
+		}
+		return cmp.Or(edit.needUser(now.state, invite.User), edit.write(config.KindInvite, name, config.SettingsOf(invite)))
+	})
+	if err != nil {
+		return admin.Applied{}, err
+	}
+	d.log.Info(fmt.Sprintf("invite %q made for user %q, to expire %s", name, invite.User, config.Instant{Time: invite.Expires.Time.Truncate(time.Second)}))
+	return admin.Applied{Profile: after.profile(nil)}, nil
+}
+
+func checkInvite(state *config.State, name string, invite config.Invite) error {
+	former, exists := state.Invites[name]
+	formerState, _ := former.State(time.Now())
+	_, isPeer := state.Peers[name]
+	switch {
+	case len(name) > maxInviteName:
+		return admin.Errorf(http.StatusBadRequest, "want a name of at most %d bytes", maxInviteName)
+	case len(invite.PublicKeys) == 0 || len(invite.PublicKeys) > maxInviteKeys:
+		return admin.Errorf(http.StatusBadRequest, "public_keys: want 1 to %d keys", maxInviteKeys)
+	case invite.ForgetAfter != 0 && time.Duration(invite.ForgetAfter) < config.MinForgetAfter:
+		return admin.Errorf(http.StatusBadRequest, "forget_after: want at least %v", config.MinForgetAfter)
+	case exists && formerState == config.InviteOpen:
+		return admin.Errorf(http.StatusConflict, "invite %q is still open, and its string cannot be shown again; run \"wgft invite revoke\" first, or choose another name", name)
+	case isPeer && !invite.Reusable:
+		return admin.Errorf(http.StatusConflict, "there is a peer %q already; run \"wgft peer rm\" first, or choose another name", name)
+	}
+	return nil
+}
+
+// RevokeInvite closes an open invite.
+func (d *Daemon) RevokeInvite(ctx context.Context, name string) error {
+	_, _, err := d.edit(ctx, func(now *running, edit *storeEdit) error {
+		invite, exists := now.state.Invites[name]
+		switch is, _ := invite.State(time.Now()); {
+		case !exists:
+			return admin.Errorf(http.StatusNotFound, "there is no invite %q; \"wgft invite ls\" lists them", name)
+		case is == config.InviteUsed:
+			return admin.Errorf(http.StatusConflict, "invite %q has been used; to shut its agent out, run \"wgft peer rm\"", name)
+		case is == config.InviteRevoked:
+			return nil
+		}
+		invite.Revoked.Time = time.Now().UTC().Truncate(time.Second)
+		return edit.write(config.KindInvite, name, config.SettingsOf(invite))
+	})
+	if err == nil {
+		d.log.Info(fmt.Sprintf("invite %q revoked", name))
+	}
+	return err
+}
