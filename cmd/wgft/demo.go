@@ -10,7 +10,7 @@ func demoCommand() *cobra.Command {
 	var once bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Run both ends of a tunnel on this machine and show the gateway at work",
+		Short: "Run a vpsd and an agent on this machine and show them at work",
 		Args:  takes(),
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
 			return demo.Run(cmd.Context(), demo.Options{

@@ -11,26 +11,42 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/daemon"
 )
 
 // A tour uses the gateway as any client would, and tells what it sees.
 type tour struct {
-	daemon *daemon.Daemon
-	out    io.Writer
+	vpsd, agent        *daemon.Daemon
+	vpsdDir, agentFile string
+	out                io.Writer
 }
 
 func (t tour) say(format string, args ...any) { fmt.Fprintf(t.out, format+"\n", args...) }
 
-func (t tour) address(rule string) string { return t.daemon.Status().Rules[rule].Listen }
+func (t tour) address(rule string) string { return t.agent.Status().Rules[rule].Listen }
+
+func (t tour) published() string { return "http://" + t.vpsd.Status().Rules["published"].Listen + "/" }
+
+// awaitPublished waits until the agent has told vpsd that it serves the port.
+func (t tour) awaitPublished(ctx context.Context) error {
+	for t.vpsd.Status().Rules["published"].State != admin.RuleAccepting {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
 
 func (t tour) give(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	socks := &url.URL{Scheme: "socks5h", Host: t.address("proxy")}
 	guest := &url.URL{Scheme: "http", Host: t.address("guests"), User: url.UserPassword("guest", "guest")}
-	t.say("Both ends of a WireGuard tunnel are running in this process, without root.")
-	t.say("The site %s and its DNS server exist only at the far end.", siteName)
+	t.say("A vpsd and an agent are running in this process, without root. The agent has joined")
+	t.say("with an invite, over WireGuard, as %s. Only vpsd knows the site %s.", t.agent.Status().Joined.Addresses[0], siteName)
 
 	var page strings.Builder
 	if _, err := fetch(ctx, socks, "http://"+siteName+"/", http.StatusOK, &page); err != nil {
@@ -56,20 +72,34 @@ func (t tour) give(ctx context.Context) error {
 	}
 	t.say("\n4. A name that a route blocks is refused, with the reason:\n   403 %s", strings.TrimSpace(page.String()))
 
-	users := t.daemon.Status().Users
-	t.say("\n5. Every byte was billed to its user:")
-	for _, name := range []string{"default", "guest"} {
-		t.say("   %-7s  %s bytes up, %s down", name, humanize.Comma(int64(users[name].Up)), humanize.Comma(int64(users[name].Down)))
+	page.Reset()
+	if err := t.awaitPublished(ctx); err != nil {
+		return err
 	}
+	if _, err := fetch(ctx, nil, t.published(), http.StatusOK, &page); err != nil {
+		return err
+	}
+	t.say("\n5. The other way, a port of vpsd leads to a site that the agent publishes:\n   %s", strings.TrimSpace(page.String()))
+
+	t.say("\n6. Every byte was billed to its user, at each end:")
+	t.sayBill("agent", t.agent, "default")
+	t.sayBill("agent", t.agent, "guest")
+	t.sayBill("vpsd", t.vpsd, "home")
 	return nil
 }
 
-func (t tour) invite(configFile string) {
-	t.say("\nThe gateway stays up until Ctrl-C. In another terminal, try:")
+func (t tour) sayBill(role string, d *daemon.Daemon, name string) {
+	user := d.Status().Users[name]
+	t.say("   %-5s  %-7s  %s bytes up, %s down", role, name, humanize.Comma(int64(user.Up)), humanize.Comma(int64(user.Down)))
+}
+
+func (t tour) suggest() {
+	t.say("\nBoth stay up until Ctrl-C. In another terminal, try:")
 	t.say("   curl -x socks5h://%s http://%s/", t.address("proxy"), siteName)
 	t.say("   curl -x http://guest:guest@%s -o /dev/null http://%s/mb/20", t.address("guests"), siteName)
-	t.say("   wgft status\n   wgft refusals")
-	t.say("or edit %s and run wgft reload.", configFile)
+	t.say("   curl %s", t.published())
+	t.say("   wgft status\n   wgft refusals\n   wgft peer ls --state-dir %s", t.vpsdDir)
+	t.say("or edit %s and run wgft reload.", t.agentFile)
 }
 
 func (t tour) download(ctx context.Context, proxy *url.URL, megabytes int) error {
