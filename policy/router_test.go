@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"flag"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -8,6 +9,14 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+// TestMain fixes the property tests' seed; -rapid.seed=0 picks a new one.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func reasonOf(d *Denial) Reason {
 	if d == nil {

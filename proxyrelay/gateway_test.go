@@ -3,11 +3,13 @@ package proxyrelay
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -208,8 +210,7 @@ func (c *client) expectReset() {
 }
 
 func isReset(err error) bool {
-	timeout, ok := err.(net.Error) //nolint:errorlint // a connection returns it unwrapped
-	return err != nil && (!ok || !timeout.Timeout())
+	return err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 func (c *client) reset() {

@@ -2,6 +2,7 @@ package proxyrelay
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -256,7 +257,9 @@ func TestAClientThatResetsFreesItsRequest(t *testing.T) {
 	c := g.dial().send(request("", "GET", "http://far.test/"))
 	<-asked
 	c.reset()
-	<-ends
+	if err := <-ends; errors.Is(err, io.EOF) {
+		t.Error("the origin took the client's reset for a clean end")
+	}
 	g.awaitSlots(0, 0)
 }
 

@@ -1,6 +1,7 @@
 package proxyrelay
 
 import (
+	"errors"
 	"io"
 	"net/netip"
 	"strings"
@@ -124,7 +125,7 @@ func (g *gateway) checkResets(ends <-chan error, open func() *client) {
 	g.Helper()
 	open().send("!").expectReset()
 	open().reset()
-	if err := <-ends; err == io.EOF { //nolint:errorlint // io.EOF is never wrapped
+	if err := <-ends; errors.Is(err, io.EOF) {
 		g.Error("the server took the client's reset for a clean end")
 	}
 	g.awaitSlots(0, 0)
