@@ -23,6 +23,20 @@ const (
 	otherFamilyWait = 100 * time.Millisecond
 )
 
+// Families says which kinds of address a name is resolved to.
+type Families string
+
+// The choices of Families.
+const (
+	AnyFamily Families = "" // each that the stack has an address in
+	IPv4Only  Families = "ipv4"
+	IPv6Only  Families = "ipv6"
+)
+
+func (f Families) excludes(addr netip.Addr) bool {
+	return f == IPv4Only && !addr.Is4() || f == IPv6Only && addr.Is4()
+}
+
 var errNoResolver = errors.New("the tunnel has no DNS server: add a DNS line to its file, or pass --dns ADDR (--dns host allows the host's resolver)")
 
 // LookupHost returns the addresses of name in the families that the stack has,
@@ -49,7 +63,7 @@ func (c *Config) lookupOnHost(ctx context.Context, name string) ([]netip.Addr, e
 	for i := range addrs {
 		addrs[i] = addrs[i].Unmap()
 	}
-	return ipv4First(addrs), err
+	return ipv4First(slices.DeleteFunc(addrs, c.Resolve.excludes)), err
 }
 
 func ipv4First(addrs []netip.Addr) []netip.Addr {
@@ -114,7 +128,7 @@ func (r *resolver) lookup(ctx context.Context, config *Config, name string) (add
 	var answers [2]*answer
 	var waiting [2]chan struct{}
 	for i, family := range [2]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		if _, usable := config.addressLike(family); usable {
+		if _, usable := config.addressLike(family); usable && !config.Resolve.excludes(family) {
 			answers[i] = r.ask(config.DNS, dns.Question{Name: name, Qtype: [2]uint16{dns.TypeA, dns.TypeAAAA}[i], Qclass: dns.ClassINET})
 			waiting[i] = answers[i].done
 		}

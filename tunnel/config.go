@@ -7,10 +7,15 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/wgft/wgft/netstack"
 )
 
 // DefaultMTU is the MTU of a Config that sets none.
 const DefaultMTU = 1420
+
+// DefaultCheckAliveInterval is the CheckAliveInterval of a Config that sets none.
+const DefaultCheckAliveInterval = 5 * time.Second
 
 // Config describes one WireGuard interface and its peers.
 type Config struct {
@@ -23,6 +28,13 @@ type Config struct {
 	Search []string
 	// HostDNS sends lookups to the host's resolver, outside the tunnel.
 	HostDNS bool
+	// Resolve picks the address families that names are resolved to.
+	Resolve netstack.Families
+	// CheckAlive are addresses to ping through the tunnel, every CheckAliveInterval
+	// (zero means DefaultCheckAliveInterval). While none of them answers the tunnel
+	// is Down, even if its peer still shakes hands.
+	CheckAlive         []netip.Addr
+	CheckAliveInterval time.Duration
 	// MTU is that of the inner link; zero means DefaultMTU.
 	MTU int
 	// ListenPort is the UDP port; zero lets the system choose.

@@ -173,6 +173,7 @@ func (t *Tunnel) stackConfig(config *Config) netstack.Config {
 		DNS:       config.DNS,
 		Search:    config.Search,
 		HostDNS:   config.HostDNS,
+		Resolve:   config.Resolve,
 		Reaches:   func(addr netip.Addr) bool { return t.peers.Load().routes.Contains(addr) },
 	}
 }
