@@ -26,7 +26,7 @@ const rejectBurst, rejectEvery = 50, 10 * time.Millisecond
 func (u *UDPSocket) Reject(d Datagram, why Rejection) {
 	s, sender := u.stack, d.Remote.Addr()
 	from, err := s.source(sender)
-	if err != nil || d.Local.Addr().Is4() != sender.Is4() || !isUnicast(d.Local.Addr()) || !s.ports.rejections.allow(sender) {
+	if err != nil || d.Local.Addr().Is4() != sender.Is4() || !isUnicast(d.Local.Addr()) || !s.ports.rejections.allow(sender, sinceEpoch()) {
 		return
 	}
 	var quoted plainPacket
@@ -62,8 +62,8 @@ type rejectLimiter [256]atomic.Int64
 
 var rejectSeed = maphash.MakeSeed()
 
-func (l *rejectLimiter) allow(sender netip.Addr) bool {
-	entry, now := &l[maphash.Comparable(rejectSeed, sender.As16())%uint64(len(l))], sinceEpoch()
+func (l *rejectLimiter) allow(sender netip.Addr, now time.Duration) bool {
+	entry := &l[maphash.Comparable(rejectSeed, sender.As16())%uint64(len(l))]
 	whole := entry.Load()
 	next := max(time.Duration(whole), now) + rejectEvery
 	return next-now <= rejectBurst*rejectEvery && entry.CompareAndSwap(whole, int64(next))

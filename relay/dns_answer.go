@@ -37,9 +37,9 @@ func (v visit) answer(ctx context.Context, query *dns.Msg) *dns.Msg {
 
 	// A name that a route sends elsewhere is resolved there, or it would leak.
 	q.Proto = policy.TCP
-	decision, via := routing.router.Decide(q), v.Via
-	if decision.Route != "" && decision.Denial == nil {
-		via = decision.Via
+	via, flowsVia := v.Via, q.Via
+	if decision := routing.router.Decide(q); decision.Route != "" && decision.Denial == nil {
+		via, flowsVia = decision.Via, decision.Via
 	}
 	reply, err := v.forward(ctx, routing, via, query)
 	if err != nil {
@@ -50,7 +50,7 @@ func (v visit) answer(ctx context.Context, query *dns.Msg) *dns.Msg {
 		}
 		return failure(query, dns.RcodeServerFailure, dns.ExtendedErrorCodeNetworkError, refusal.Public())
 	}
-	if carrier := routing.outbounds[decision.Via]; carrier != nil {
+	if carrier := routing.outbounds[flowsVia]; carrier != nil {
 		leaveOutFamilies(reply, carrier)
 	}
 	now := time.Now()

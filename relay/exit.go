@@ -217,7 +217,7 @@ func (e *exitPort) confine(r *route) error {
 		return nil
 	}
 	r.outbound = e.back
-	if r.CheckProtected(addr, ownsAll{}) == nil {
+	if inside.LookupPrefix(r.Pattern.Prefix()) || r.CheckProtected(addr, ownsAll{}) == nil {
 		return nil
 	}
 	return &denial{policy.Protected, func() string {
