@@ -114,6 +114,7 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	}
 
 	// What rules lead to is in place before they accept, and goes only after they have let go.
+	d.retireUsers(old.state, state)
 	tunnels.commit()
 	d.commitUsers(old.state, state)
 	if !slices.Equal(old.forbidden, next.forbidden) {

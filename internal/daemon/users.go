@@ -1,33 +1,101 @@
 package daemon
 
 import (
+	"net/netip"
 	"reflect"
 	"slices"
+	"time"
+
+	"github.com/gaissmai/bart"
 
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/relay"
 )
 
-// commitUsers takes away before it gives: a user is retired while their limits
-// still hold, and has limits before they can log in.
-func (d *Daemon) commitUsers(old, next *config.State) {
-	type peerID struct{ tunnel, key string }
-	oldPeers, nextPeers := map[peerID]policy.Peer{}, map[peerID]bool{}
-	for _, peer := range next.Bindings {
-		nextPeers[peerID{peer.Tunnel, peer.Key}] = true
+type peerID struct{ tunnel, key string }
+
+func bindings(s *config.State) map[peerID]policy.Peer {
+	byID := make(map[peerID]policy.Peer, len(s.Bindings))
+	for _, peer := range s.Bindings {
+		byID[peerID{peer.Tunnel, peer.Key}] = peer
 	}
+	return byID
+}
+
+// retireUsers takes away what next does not have. It comes first in a commit: a
+// user is retired while their limits still hold, and a peer while its tunnel can
+// still carry the resets of its flows.
+func (d *Daemon) retireUsers(old, next *config.State) {
+	var gone []policy.Peer
+	stays := bindings(next)
 	for _, peer := range old.Bindings {
-		id := peerID{peer.Tunnel, peer.Key}
-		if oldPeers[id] = peer; !nextPeers[id] {
-			d.admission.RemovePeer(peer.Tunnel, peer.Key)
+		if _, ok := stays[peerID{peer.Tunnel, peer.Key}]; !ok {
+			gone = append(gone, peer)
 		}
 	}
+	from, to := d.flowsOf(old, gone)
 	for name := range old.Users {
 		if _, stays := next.Users[name]; !stays {
 			d.admission.RemoveUser(name)
 		}
 	}
+	for _, peer := range gone {
+		d.admission.RemovePeer(peer.Tunnel, peer.Key)
+	}
+	for _, flow := range to {
+		flow.Kill()
+	}
+	d.awaitResets(append(from, to...))
+}
 
+// flowsOf returns the TCP flows that come from the peers, and those published through them.
+func (d *Daemon) flowsOf(s *config.State, peers []policy.Peer) (from, to []*relay.Flow) {
+	if len(peers) == 0 {
+		return nil, nil
+	}
+	addresses := map[string]*bart.Lite{}
+	for _, peer := range peers {
+		if addresses[peer.Tunnel] == nil {
+			addresses[peer.Tunnel] = new(bart.Lite)
+		}
+		for _, prefix := range peer.Prefixes {
+			addresses[peer.Tunnel].Insert(prefix)
+		}
+	}
+	has := func(tunnel string, addr netip.Addr) bool {
+		return addresses[tunnel] != nil && addresses[tunnel].Contains(addr)
+	}
+	for _, flow := range d.path.Flows() {
+		status := flow.Status()
+		switch rule := s.Rules[status.Rule]; {
+		case status.Proto != policy.TCP:
+		case has(rule.On, status.Src.Addr()):
+			from = append(from, flow)
+		case rule.Type == config.Publish && has(rule.Via, status.Dst.Addr):
+			to = append(to, flow)
+		}
+	}
+	return from, to
+}
+
+// awaitResets gives ended flows a moment to tell their peers, who would otherwise wait for their own timeouts.
+func (d *Daemon) awaitResets(flows []*relay.Flow) {
+	const patience, toLeave = 300 * time.Millisecond, 50 * time.Millisecond
+	if len(flows) == 0 {
+		return
+	}
+	deadline := time.Now().Add(patience)
+	for _, flow := range flows {
+		for id := flow.Status().ID; d.path.Flow(id) != nil && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	time.Sleep(toLeave)
+}
+
+// commitUsers gives each user limits before they can log in.
+func (d *Daemon) commitUsers(old, next *config.State) {
 	if !reflect.DeepEqual(old.Tree, next.Tree) {
 		if err := d.tree.Configure(next.Tree); err != nil {
 			d.log.Error("the bandwidth tree refused limits that had been checked: " + err.Error())
@@ -41,6 +109,7 @@ func (d *Daemon) commitUsers(old, next *config.State) {
 			d.admission.SetUser(user)
 		}
 	}
+	oldPeers := bindings(old)
 	for _, peer := range next.Bindings {
 		if was := oldPeers[peerID{peer.Tunnel, peer.Key}]; was.User != peer.User || !slices.Equal(was.Prefixes, peer.Prefixes) {
 			d.admission.SetPeer(peer)
