@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +40,7 @@ func TestScripts(t *testing.T) {
 			_, err := os.Stat("/var/lib/wgft")
 			return err == nil, nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "ping": ping},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "ping": ping, "setenv": setenv},
 	})
 }
 
@@ -56,6 +57,11 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(got) != args[0] {
 		ts.Fatalf("exit status %d", got)
 	}
+}
+
+// setenv NAME keeps the last command's output in a variable.
+func setenv(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
 }
 
 // ping RULE SIZE echoes bytes through a forward, and waits until its flow has ended.

@@ -36,7 +36,8 @@ type Follower interface {
 // Follow fetches orders and reports on them, until ctx ends.
 func (a *Agent) Follow(ctx context.Context, id *Identity, f Follower) {
 	s := &session{agent: a, follower: f, id: id}
-	for heard := time.Now(); ctx.Err() == nil; {
+	var heard time.Time // zero at first: it may have been forgotten while it was stopped
+	for ctx.Err() == nil {
 		answered, err := s.syncWhileAnswered(ctx)
 		if ctx.Err() != nil {
 			return
