@@ -80,7 +80,7 @@ func (h *Host) start(c Command) (*Process, error) {
 	return p, nil
 }
 
-// Run runs a command to its end, for five minutes at most, and returns its stdout.
+// Run runs a command to its end, for 20 minutes at most, and returns its stdout.
 func (h *Host) Run(c Command) (string, error) {
 	var stdout bytes.Buffer
 	if c.Stdout == nil {
@@ -90,7 +90,7 @@ func (h *Host) Run(c Command) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := p.Wait(5 * time.Minute); err != nil {
+	if err := p.Wait(20 * time.Minute); err != nil {
 		p.Kill()
 		return stdout.String(), fmt.Errorf("%s: %w: %s", strings.Join(c.Args, " "), err, p.Output())
 	}

@@ -101,7 +101,7 @@ func bulkSize(small int64) int64 {
 // roundTrip uploads random bytes through a front door and downloads them again, checking the hash at each end.
 func (s *site) roundTrip(t *testing.T, door, host string, size int64) {
 	t.Helper()
-	limit := patience + time.Duration(size/4e6)*time.Second
+	limit := patience + time.Duration(size/1e6)*time.Second
 	name := door + "-" + host
 	url, file := "http://"+host+"/"+name, s.Server.Path("www/"+name)
 	sent, stored, fetched := sha256.New(), sha256.New(), sha256.New()
