@@ -41,6 +41,12 @@ var interfaceKeys = []fileKey[Config]{
 		c.FwMark, err = optionalNumber(v, 1, math.MaxUint32)
 		return err
 	}},
+	{"CheckAlive", readCheckAlive},
+	{"CheckAliveInterval", func(c *Config, v string) error {
+		seconds, err := optionalNumber(v, 1, math.MaxUint16)
+		c.CheckAliveInterval = time.Duration(seconds) * time.Second
+		return err
+	}},
 	{name: "PreUp"}, {name: "PostUp"}, {name: "PreDown"}, {name: "PostDown"},
 	{name: "Table"}, {name: "SaveConfig"},
 	{name: "IncludedApplications"}, {name: "ExcludedApplications"},
@@ -157,6 +163,21 @@ func readDNS(c *Config, v string) error {
 		} else {
 			return fmt.Errorf("want a resolver's address or a search domain, not %s", textfile.Quote(item))
 		}
+	}
+	return nil
+}
+
+func readCheckAlive(c *Config, v string) error {
+	const most = 64
+	for _, item := range listItems(v) {
+		addr, err := netip.ParseAddr(item)
+		switch {
+		case err != nil || addr.Zone() != "" || addr.IsUnspecified() || addr.IsMulticast():
+			return fmt.Errorf("want addresses to ping, such as 10.8.0.1, not %s", textfile.Quote(item))
+		case len(c.CheckAlive) == most:
+			return fmt.Errorf("more than the limit of %d addresses", most)
+		}
+		c.CheckAlive = append(c.CheckAlive, addr.Unmap())
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -26,10 +27,10 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 		if len(files) == 0 && cmd.Flag("join") != nil {
 			return nil
 		}
-		if len(files) != 1 {
-			return fmt.Errorf("want one FILE: a wg-quick .conf, or a .toml, which can declare several tunnels")
+		if len(files) == 0 {
+			return errors.New("missing FILE: wg-quick files in order of preference, or one .toml")
 		}
-		args.File = files[0]
+		args.File, args.Fallbacks = files[0], files[1:]
 		return nil
 	}
 	return cmd
@@ -39,7 +40,7 @@ func agentCommand() *cobra.Command {
 	var args config.Arguments
 	var join string
 	cmd := declaringFlags(&cobra.Command{
-		Use:   "agent [FILE]",
+		Use:   "agent [FILE...]",
 		Short: "Run a proxy and forwards through WireGuard",
 		Example: `  wgft agent wg0.conf
   wgft agent wg0.conf -L 5432:db.internal:5432 -L udp/5353:10.8.0.1:53
@@ -90,7 +91,7 @@ func readInvitation(cmd *cobra.Command, text string, wgQuick bool) (*control.Inv
 func checkCommand() *cobra.Command {
 	var args config.Arguments
 	return jsonFlag(declaringFlags(&cobra.Command{
-		Use:   "check FILE",
+		Use:   "check FILE...",
 		Short: "Validate a file and print its effective settings, without secrets",
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
 			document, err := args.Load()

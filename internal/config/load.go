@@ -15,6 +15,7 @@ import (
 	"unicode"
 
 	"github.com/wgft/wgft/internal/textfile"
+	"github.com/wgft/wgft/internal/wireproxy"
 	"github.com/wgft/wgft/tunnel"
 )
 
@@ -27,6 +28,9 @@ type Arguments struct {
 	DNS    []string // replaces every tunnel's resolvers
 	Local  []string // -L
 	Remote []string // -R
+
+	// Fallbacks are more wg-quick files, whose tunnels take over from File's in order.
+	Fallbacks []string
 
 	Endpoint     string   // vpsd's
 	AllowTargets []string // what vpsd may publish through this agent
@@ -52,7 +56,7 @@ func (a Arguments) Name() string {
 		}
 		return '-'
 	}, strings.TrimSuffix(base, filepath.Ext(base))), ".-"))
-	if s := string(name); s == "" || s == Direct || s == Block {
+	if s := string(name); s == "" || s == Direct || s == Block || s == "failover" {
 		return "wg" + s
 	}
 	return string(name[:min(len(name), most)])
@@ -63,10 +67,13 @@ func (a Arguments) Load() (*Document, error) {
 	d := newDocument(a.File, filepath.Dir(a.File))
 	d.Role = cmp.Or(a.Role, Agent)
 	var err error
-	if a.IsTOML() {
+	if a.IsTOML() && len(a.Fallbacks) == 0 {
 		err = d.readTOML(a.File)
 	} else if a.File != "" {
-		err = d.readSoleTunnel(a.Name(), a.File)
+		err = d.readTunnelFiles(a)
+		if len(d.Rules) > 0 { // a wireproxy file's listeners take the default proxy's place
+			a.Proxy = cmp.Or(a.Proxy, "off")
+		}
 	}
 	if err == nil {
 		err = d.addFlags(a)
@@ -136,32 +143,78 @@ func (d *Document) resolve(file string) string {
 	return filepath.Join(d.dir, file)
 }
 
-func (d *Document) readSoleTunnel(name, file string) error {
-	wireGuard, err := d.readWGQuick(file)
-	if err != nil {
-		return &Error{Err: err}
+func (d *Document) readTunnelFiles(a Arguments) error {
+	for _, file := range append([]string{a.File}, a.Fallbacks...) {
+		one := Arguments{File: file}
+		if one.IsTOML() {
+			return &Error{Origin: file, Err: errors.New("a .toml goes alone; declare the other files in it, each as a [tunnel.NAME]")}
+		}
+		name := one.Name()
+		for n := 2; slices.Contains(d.fileTunnels, name); n++ {
+			name = fmt.Sprintf("%s-%d", one.Name(), n)
+		}
+		if err := d.readTunnelFile(name, file, len(a.DNS) > 0); err != nil {
+			return err
+		}
 	}
-	if len(wireGuard.Peers) == 0 {
-		return &Error{Origin: file, Err: errors.New("no [Peer] section; add the server's, with PublicKey, AllowedIPs and Endpoint")}
-	}
-	d.Tunnels[name] = Tunnel{Config: file, WireGuard: wireGuard}
 	return nil
 }
 
-func (d *Document) readWGQuick(name string) (tunnel.Config, error) {
-	f, err := os.Open(name)
+func (d *Document) readTunnelFile(name, file string, dnsGiven bool) error {
+	read, err := d.readWireGuard(file)
 	if err != nil {
-		return tunnel.Config{}, fmt.Errorf("cannot read %q: %w", name, withoutPath(err))
+		return &Error{Err: err}
 	}
-	defer f.Close()
-	file, err := tunnel.ReadWGQuick(name, f)
+	if len(read.Config.Peers) == 0 {
+		return &Error{Origin: file, Err: errors.New("no [Peer] section; add the server's, with PublicKey, AllowedIPs and Endpoint")}
+	}
+	if len(read.Listeners) > 0 && len(read.Config.DNS) == 0 && !dnsGiven {
+		read.Config.HostDNS = true
+		d.warnings = append(d.warnings, file+": no DNS line, so names are looked up by the host's resolver, outside the tunnel, as wireproxy does; add one or pass --dns ADDR")
+	}
+	d.Tunnels[name], d.fileTunnels = Tunnel{Config: file, WireGuard: read.Config}, append(d.fileTunnels, name)
+	d.places[path{"tunnel", name}.id()] = place{origin: file}
+	for _, section := range read.Listeners {
+		if err := (listenerReader{section, d, file}).addRule(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readWGQuick reads the file of a [tunnel.NAME].
+func (d *Document) readWGQuick(name string) (tunnel.Config, error) {
+	read, err := d.readWireGuard(name)
 	if err != nil {
 		return tunnel.Config{}, err
 	}
-	for _, notice := range file.Notices {
+	if len(read.Listeners) > 0 {
+		d.warnings = append(d.warnings, name+": ignoring wireproxy's listeners, since the .toml declares the rules")
+	}
+	return read.Config, nil
+}
+
+// readWireGuard reads a wg-quick file, or one of wireproxy's.
+func (d *Document) readWireGuard(name string) (read *wireproxy.File, err error) {
+	text, err := readText(name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %q: %w", name, err)
+	}
+	if wireproxy.Recognise(string(text)) {
+		if read, err = wireproxy.Read(name, string(text)); err != nil {
+			return nil, err
+		}
+	} else {
+		plain, err := tunnel.ReadWGQuick(name, bytes.NewReader(text))
+		if err != nil {
+			return nil, err
+		}
+		read = &wireproxy.File{File: *plain}
+	}
+	for _, notice := range read.Notices {
 		d.warnings = append(d.warnings, name+": "+notice)
 	}
-	return file.Config, nil
+	return read, nil
 }
 
 // override sets one value from a flag or a variable, which errors then name.
