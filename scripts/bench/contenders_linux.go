@@ -19,6 +19,12 @@ const (
 	toStock layout = iota
 	// bareLink has no tunnel. It shows what the lab itself can carry.
 	bareLink
+	// bothEnds is the contender on the client and on the server.
+	bothEnds
+	// exit is wireguard-go on the client and the contender on the server.
+	exit
+	// published is the contender at both ends, with the door on the server.
+	published
 )
 
 // A role says what a contender's figures are for.
@@ -73,7 +79,7 @@ func selectContenders(o options) ([]contender, error) {
 		if err != nil {
 			return nil, err
 		}
-		contenders = append(contenders, againstStock(p.name, peer, func(b *bed) error { return p.start(b, binary) }))
+		contenders = append(contenders, againstStock(p.name, peer, func(b *bed) error { return p.start(b, binary) }).withServers(binary, nil))
 	}
 	if slices.Contains(wanted, "netstack") {
 		binary, err := lab.Build("github.com/wgft/wgft/scripts/bench/baseline")
@@ -107,7 +113,8 @@ func wgftContenders(specs []string) ([]contender, error) {
 		if i > 0 {
 			name = fmt.Sprint("wgft", i+1)
 		}
-		contenders = append(contenders, againstStock(name, subject, func(b *bed) error { return startWgft(b, binary, fields[1:]) }))
+		client := againstStock(name, subject, func(b *bed) error { return startWgft(b, binary, fields[1:]) })
+		contenders = append(contenders, client.withServers(binary, fields[1:]))
 	}
 	return contenders, nil
 }

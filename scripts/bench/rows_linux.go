@@ -19,7 +19,8 @@ type row struct {
 	path         lab.Path
 	smallBuffers bool // at both ends of the tunnel
 	// config replaces wgft's two plain forwards, and keeps other contenders out of the row.
-	config func(*bed) string
+	config   func(*bed) string
+	wgftOnly bool
 	// references run beside wgft and the peers. Others join only if -only names them.
 	references []role
 	udp        bool // which the baseline lacks
@@ -32,7 +33,7 @@ type row struct {
 
 func (r row) takes(c contender, named bool) bool {
 	switch {
-	case c.setups[r.layout] == nil, r.config != nil && c.role != subject, r.udp && c.role == baseline:
+	case c.setups[r.layout] == nil, (r.config != nil || r.wgftOnly) && c.role != subject, r.udp && c.role == baseline:
 		return false
 	case c.role == baseline || c.role == ceiling:
 		return named || slices.Contains(r.references, c.role)
@@ -133,6 +134,30 @@ var allRows = []row{
 		measure: idleFlowMemory, metrics: []metric{cost("KiB/flow", atMost(0.45, peer))},
 	},
 	{
+		name: "hub-up", group: "targets", about: "agent to vpsd, upload", layout: bothEnds,
+		measure: bulk(1, up), metrics: []metric{speed(atLeast(4, peer))},
+	},
+	{
+		name: "hub-down", group: "targets", about: "agent to vpsd, download", layout: bothEnds,
+		measure: bulk(1, down), metrics: []metric{speed(atLeast(4, peer))},
+	},
+	{
+		name: "exit-up", group: "targets", about: "stock client through the exit, upload", layout: exit,
+		measure: bulk(1, up), metrics: []metric{speed(atLeast(2, peer))},
+	},
+	{
+		name: "exit-down", group: "targets", about: "stock client through the exit, download", layout: exit,
+		measure: bulk(1, down), metrics: []metric{speed(atLeast(4, peer))},
+	},
+	{
+		name: "publish-up", group: "targets", about: "a published port, upload", layout: published,
+		measure: bulk(1, up), metrics: []metric{speed(atLeast(4, peer))},
+	},
+	{
+		name: "publish-down", group: "targets", about: "a published port, download", layout: published,
+		measure: bulk(1, down), metrics: []metric{speed(atLeast(4, peer))},
+	},
+	{
 		name: "lab-link", group: "targets", about: "what the 20 ms link carries", layout: bareLink, path: farAway, once: true,
 		measure: linkCapacity, metrics: []metric{{unit: "Mbit/s", higherIsBetter: true, exceeds: "delay-*"}},
 	},
@@ -144,6 +169,11 @@ var allRows = []row{
 	{
 		name: "idle", group: "memory", about: "an idle agent", once: true,
 		measure: idleCost, metrics: []metric{cost("% of a core", atMost(0.5, absolute)), cost("MiB")},
+	},
+	{
+		name: "peers", group: "memory", about: "1,000 peers against 100", layout: exit, wgftOnly: true, once: true,
+		measure: peerMemory,
+		metrics: []metric{cost("ratio for each peer", atMost(1.25, absolute)), cost("KiB/peer at 100"), cost("KiB/peer at 1,000"), cost("MiB at 1,000")},
 	},
 	{
 		name: "full", group: "memory", about: "full pools of stalled flows", config: fullPoolsConfig, once: true,
