@@ -165,7 +165,7 @@ func (d *dnsPort) ask(proto policy.Proto, src netip.AddrPort, wire []byte, runni
 		defer v.live.sources.Release(proto, src.Addr())
 		query, ok := parseQuery(wire)
 		if !ok {
-			v.refuse(BadRequest, errNotAQuery, "")
+			_ = v.refuse(BadRequest, errNotAQuery, "")
 			return
 		}
 		send(packReply(proto, query, v.answer(d.ctx, query)))

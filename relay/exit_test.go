@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -417,6 +419,30 @@ func TestUnfinishedHandshakesGiveTheirSlotsBack(t *testing.T) {
 	}
 	e.expectRefusals(HandshakeTimeout, 1)
 	e.expectNoFlows()
+}
+
+func TestExitFlowsLeaveNothingBehind(t *testing.T) {
+	h := newHub(t, "ada")
+	ada, before, rounds := h.peers[0], runtime.NumGoroutine(), 200
+	if os.Getenv("WGFT_FULL") == "1" {
+		rounds = 7000
+	}
+	for range rounds {
+		good := ada.dial(farEcho4)
+		h.echo(good, 10)
+		good.Close()
+		ada.dial(farEcho6).Abort()
+		ada.expectReset(netip.AddrPortFrom(tunneltest.Far4, 9))
+		h.expectNoFlows()
+	}
+	h.eventually("the goroutines end", func() bool { return runtime.NumGoroutine() <= before })
+	exit, _ := h.path.exits.Load(h.tunnel.Stack())
+	halfOpen := &exit.(*exitPort).halfOpen
+	halfOpen.mu.Lock()
+	defer halfOpen.mu.Unlock()
+	if len(halfOpen.held) > 0 {
+		t.Errorf("still counted as not yet open: %v", halfOpen.held)
+	}
 }
 
 func TestARetiringExitKeepsItsFlows(t *testing.T) {

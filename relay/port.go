@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"net/netip"
 	"sync/atomic"
 
@@ -28,7 +29,7 @@ func keysOf(rule *Rule) []portKey {
 	for i, addr := range rule.Listen {
 		keys[i] = portKey{on: rule.On, addr: addr}
 		if rule.DNS == nil {
-			keys[i].proto = rule.Proto
+			keys[i].proto = cmp.Or(rule.Proto, policy.TCP)
 		}
 		if addr.Port() == 0 {
 			keys[i].rule, keys[i].index = rule.Name, i
