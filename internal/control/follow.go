@@ -64,6 +64,7 @@ type session struct {
 	id       *Identity
 	rules    []Published
 	version  string
+	refusal  string // why it last could not join again
 }
 
 func (s *session) syncWhileAnswered(ctx context.Context) (answered bool, err error) {
@@ -125,8 +126,9 @@ func (s *session) rejoin(ctx context.Context) {
 	if err == nil {
 		err = s.obey(Orders{membership, s.rules})
 	}
-	if _, refused := errors.AsType[*Refusal](err); refused {
-		s.agent.Log.Warn("vpsd has forgotten this agent, and it cannot join again: " + err.Error())
+	if _, refused := errors.AsType[*Refusal](err); refused && err.Error() != s.refusal {
+		s.refusal = err.Error()
+		s.agent.Log.Warn("vpsd has forgotten this agent, and it cannot join again: " + s.refusal)
 	}
 }
 

@@ -132,12 +132,12 @@ func (s *Server) track(conn net.Conn, state http.ConnState) {
 func (s *Server) opened(from netip.Addr, conn net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	conns := append(s.conns[from], conn)
-	if len(conns) > connsPerCaller {
+	conns := s.conns[from]
+	if len(conns) == connsPerCaller {
 		abort(conns[0])
 		conns = slices.Delete(conns, 0, 1)
 	}
-	s.conns[from] = conns
+	s.conns[from] = append(conns, conn)
 }
 
 func (s *Server) closed(from netip.Addr, conn net.Conn) (wasLast bool) {
@@ -217,6 +217,7 @@ func (s *Server) sync(from netip.Addr, r *http.Request) (any, error) {
 	for {
 		woken := s.reports.wakeup(hash) // before the state is read, so that no change is missed
 		if account, ok = s.hub.AgentAt(from); !ok || !SameHash(account.TokenHash, hash) {
+			s.Forget(Account{TokenHash: hash}) // again, since wakeup has made an entry
 			return nil, errNotYours
 		}
 		if version := account.Orders.version(); version != request.Version {
