@@ -23,18 +23,27 @@ const (
 	otherFamilyWait = 100 * time.Millisecond
 )
 
-// Families says which kinds of address a name is resolved to.
+// Families says which addresses of a name are used, if it has both kinds.
 type Families string
 
 // The choices of Families.
 const (
-	AnyFamily Families = "" // each that the stack has an address in
-	IPv4Only  Families = "ipv4"
-	IPv6Only  Families = "ipv6"
+	AnyFamily  Families = "" // each that the stack has an address in
+	PreferIPv4 Families = "ipv4"
+	PreferIPv6 Families = "ipv6"
 )
 
-func (f Families) excludes(addr netip.Addr) bool {
-	return f == IPv4Only && !addr.Is4() || f == IPv6Only && addr.Is4()
+func (f Families) prefers(addr netip.Addr) bool {
+	return f == AnyFamily || addr.Is4() == (f == PreferIPv4)
+}
+
+// pick returns the preferred addresses or, with none, the others; IPv4 first.
+func (f Families) pick(addrs []netip.Addr) []netip.Addr {
+	if slices.ContainsFunc(addrs, f.prefers) {
+		addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return !f.prefers(addr) })
+	}
+	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	return addrs
 }
 
 var errNoResolver = errors.New("the tunnel has no DNS server: add a DNS line to its file, or pass --dns ADDR (--dns host allows the host's resolver)")
@@ -63,12 +72,7 @@ func (c *Config) lookupOnHost(ctx context.Context, name string) ([]netip.Addr, e
 	for i := range addrs {
 		addrs[i] = addrs[i].Unmap()
 	}
-	return ipv4First(slices.DeleteFunc(addrs, c.Resolve.excludes)), err
-}
-
-func ipv4First(addrs []netip.Addr) []netip.Addr {
-	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
-	return addrs
+	return c.Resolve.pick(addrs), err
 }
 
 // candidates orders the names to try as resolv.conf does with ndots:1.
@@ -128,7 +132,7 @@ func (r *resolver) lookup(ctx context.Context, config *Config, name string) (add
 	var answers [2]*answer
 	var waiting [2]chan struct{}
 	for i, family := range [2]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		if _, usable := config.addressLike(family); usable && !config.Resolve.excludes(family) {
+		if _, usable := config.addressLike(family); usable {
 			answers[i] = r.ask(config.DNS, dns.Question{Name: name, Qtype: [2]uint16{dns.TypeA, dns.TypeAAAA}[i], Qclass: dns.ClassINET})
 			waiting[i] = answers[i].done
 		}
@@ -146,7 +150,7 @@ func (r *resolver) lookup(ctx context.Context, config *Config, name string) (add
 			return nil, context.Cause(ctx)
 		}
 		waiting[i] = nil
-		if addrs = append(addrs, answers[i].addrs...); len(addrs) > 0 && waiting[1-i] != nil {
+		if addrs = append(addrs, answers[i].addrs...); slices.ContainsFunc(addrs, config.Resolve.prefers) && waiting[1-i] != nil {
 			patience = time.After(otherFamilyWait)
 		}
 		if err == nil {
@@ -154,7 +158,7 @@ func (r *resolver) lookup(ctx context.Context, config *Config, name string) (add
 		}
 	}
 	if len(addrs) > 0 {
-		return ipv4First(addrs), nil
+		return config.Resolve.pick(addrs), nil
 	}
 	return nil, err
 }

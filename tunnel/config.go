@@ -28,11 +28,11 @@ type Config struct {
 	Search []string
 	// HostDNS sends lookups to the host's resolver, outside the tunnel.
 	HostDNS bool
-	// Resolve picks the address families that names are resolved to.
+	// Resolve picks among the addresses of a name that has both kinds.
 	Resolve netstack.Families
 	// CheckAlive are addresses to ping through the tunnel, every CheckAliveInterval
-	// (zero means DefaultCheckAliveInterval). While none of them answers the tunnel
-	// is Down, even if its peer still shakes hands.
+	// (zero means DefaultCheckAliveInterval). One that is silent for 2 s longer
+	// than that makes the tunnel Down, even if its peer still shakes hands.
 	CheckAlive         []netip.Addr
 	CheckAliveInterval time.Duration
 	// MTU is that of the inner link; zero means DefaultMTU.

@@ -6,16 +6,16 @@ import (
 	"net/netip"
 	"slices"
 	"time"
-
-	"golang.zx2c4.com/wireguard/device"
 )
 
 const (
 	searchEvery   = 2 * time.Second
+	searchGap     = time.Second // however often the host moves
 	searchTimeout = 10 * time.Second
 )
 
-// searchLocked resolves the Endpoint of each peer that is new or silent.
+// searchLocked resolves the Endpoint of each peer that is new or silent, and of
+// all once the host has moved.
 func (t *Tunnel) searchLocked(ctx context.Context) {
 	table := t.peers.Load()
 	if !table.callsUp {
@@ -23,11 +23,12 @@ func (t *Tunnel) searchLocked(ctx context.Context) {
 	}
 	for _, p := range table.list {
 		endpoint := p.config.Endpoint
-		due := p.searched.IsZero() || p.silence() >= probeAfter && time.Since(p.searched) >= searchEvery
+		since := time.Since(p.searched)
+		due := p.searched.IsZero() || p.silence() >= probeAfter && since >= searchEvery || p.moved && since >= searchGap
 		if endpoint.IsZero() || p.searching || !due {
 			continue
 		}
-		p.searching = true
+		p.searching, p.moved = true, false
 		t.workers.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 			defer cancel()
@@ -55,16 +56,29 @@ func (t *Tunnel) foundLocked(p *peer, addrs []netip.Addr, err error) {
 	// Resolvers shuffle their answers, so only a sorted list has a "next".
 	slices.SortFunc(addrs, netip.Addr.Compare)
 	at := slices.Index(addrs, p.address.Addr())
-	if p.searches++; at < 0 || p.searches > 2 {
+	p.searches++
+	stays := at >= 0 && p.searches <= 2
+	if p.alive && p.address.IsValid() && !p.ignoredProbe() {
+		// Another address may be another server, where live flows would die.
+		if !stays {
+			t.probeLocked(p, probeGap)
+			p.searched = p.searched.Add(probeWait - searchEvery)
+		}
+		return
+	}
+	if !stays {
 		at, p.searches = (at+1)%len(addrs), 1
 	}
 	former := p.address
 	p.address = netip.AddrPortFrom(addrs[at], p.config.Endpoint.Port)
-	// Setting even the same address forgets where the peer roamed to, and the
-	// local address that it was reached from.
-	t.report(t.device.IpcSet(fmt.Sprintf("public_key=%x\nendpoint=%s\n", p.config.PublicKey[:], p.address)))
-	if wg := t.device.LookupPeer(device.NoisePublicKey(p.config.PublicKey)); wg != nil && p.address != former {
-		wg.ExpireCurrentKeypairs() // lets the handshake go out now, not in 5 s
-		t.probe(p)
+	t.pointLocked(p, p.address)
+	if p.address != former {
+		t.callLocked(p)
 	}
+}
+
+// pointLocked sets where a peer is. Even the same address forgets where the peer
+// roamed to, and the local address that it was reached from.
+func (t *Tunnel) pointLocked(p *peer, address netip.AddrPort) {
+	t.report(t.device.IpcSet(fmt.Sprintf("public_key=%x\nendpoint=%s\n", p.config.PublicKey[:], address)))
 }

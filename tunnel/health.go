@@ -24,11 +24,8 @@ const (
 )
 
 const (
-	// A peer that owes an answer for probeAfter is sent a handshake, which a live
-	// one always answers and a restarted one needs. WireGuard alone waits 15 s.
-	probeAfter = time.Second
-	downAfter  = 5 * time.Second
-	// WireGuard spaces handshakes, so a probe may be held back this long after
+	downAfter = 5 * time.Second
+	// Handshakes are spaced, so a probe may be held back this long after
 	// the last one, and then needs time for its answer.
 	probeGrace = device.RekeyTimeout + 2*time.Second
 
@@ -90,18 +87,24 @@ func (e downError) Error() string { return string(e) }
 func (downError) Unwrap() error   { return syscall.ENETDOWN }
 
 func (t *Tunnel) watch(ctx context.Context) {
-	for {
+	for last := time.Now(); ; {
 		t.mu.Lock()
+		now := time.Now()
+		if slept(last, now) {
+			t.pings.excuse()
+			t.roamLocked(true)
+		}
+		last = now
 		t.judgeLocked()
 		t.searchLocked(ctx)
 		t.mu.Unlock()
-		pause := watchEvery
+		every := watchEvery
 		if state, _ := t.health.get(); state == Connecting {
-			pause = watchWhileConnecting
+			every = watchWhileConnecting
+		} else {
+			t.pings.send()
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !pause(ctx, every) {
 			return
 		}
 	}
@@ -112,7 +115,7 @@ func (t *Tunnel) watch(ctx context.Context) {
 func (t *Tunnel) judgeLocked() {
 	table := t.peers.Load()
 	if !table.callsUp {
-		t.setState(Up, nil)
+		t.trustPings()
 		return
 	}
 	var alive, hopeful bool
@@ -120,12 +123,12 @@ func (t *Tunnel) judgeLocked() {
 	for _, status := range t.peerStatus() {
 		p := table.byKey[status.PublicKey]
 		if status.Received != p.received {
-			p.received, p.alive, p.searches = status.Received, true, 0
+			p.received, p.alive, p.searches, p.doubted = status.Received, true, 0, time.Time{}
 			p.asked.Store(0)
 		}
 		silence := p.silence()
 		if silence >= probeAfter && p.address.IsValid() {
-			t.probe(p)
+			t.pursueLocked(p)
 		}
 		if silence >= downAfter && time.Since(status.LastHandshake) >= probeGrace {
 			p.alive = false
@@ -137,7 +140,7 @@ func (t *Tunnel) judgeLocked() {
 		}
 	}
 	if alive {
-		t.setState(Up, nil)
+		t.trustPings()
 	} else if !hopeful {
 		t.setState(Down, problems[0])
 	}
@@ -150,9 +153,12 @@ func (p *peer) whySilent() error {
 	return errors.New("the peer at " + p.config.Endpoint.String() + " does not answer; check the Endpoint, the keys, and that UDP gets through")
 }
 
-func (t *Tunnel) probe(p *peer) {
-	if wg := t.device.LookupPeer(device.NoisePublicKey(p.config.PublicKey)); wg != nil {
-		_ = wg.SendHandshakeInitiation(false) // a failure shows as more silence
+// trustPings sets the State of a tunnel whose peers are well.
+func (t *Tunnel) trustPings() {
+	if problem := t.pings.problem(); problem != nil {
+		t.setState(Down, problem)
+	} else {
+		t.setState(Up, nil)
 	}
 }
 

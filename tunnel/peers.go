@@ -27,7 +27,10 @@ type peer struct {
 	config    Peer
 	received  uint64 // bytes, when last looked at
 	alive     bool
-	searching bool // its Endpoint is being resolved
+	probed    time.Time // when it was last sent a handshake out of turn
+	doubted   time.Time // when it was first probed since it was last heard
+	moved     bool      // the host has, since its Endpoint was resolved
+	searching bool      // its Endpoint is being resolved
 	searched  time.Time
 	searches  int            // since it was last heard; picks among its addresses
 	address   netip.AddrPort // what its Endpoint last resolved to

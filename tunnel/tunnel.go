@@ -10,7 +10,9 @@
 //	     |                         |                       ^
 //	     +------- 5 s without an answer to what was sent --+
 //
-// A tunnel whose peers all call in is always Up.
+// A tunnel whose peers all call in is Up, and any tunnel is Down while a
+// CheckAlive address is silent. When the host wakes from sleep, or on Linux changes
+// network, the tunnel calls its peers at once; its flows run on.
 package tunnel
 
 import (
@@ -46,6 +48,7 @@ type Tunnel struct {
 	bind    *bind
 	peers   atomic.Pointer[peerTable]
 	health  health
+	pings   pings
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -70,6 +73,11 @@ func Open(config Config, options Options) (*Tunnel, error) {
 		socket.Close()
 		return nil, err
 	}
+	if t.pings.socket, err = t.stack.ListenEcho(t.pings.receive); err != nil {
+		t.stack.Close()
+		socket.Close()
+		return nil, err
+	}
 	flight := newFlightControl(t.stack.Device(), &t.peers)
 	t.bind = &bind{flight: flight, next: socket}
 	// wireguard-go reports each failed send; the State says it once.
@@ -83,6 +91,7 @@ func Open(config Config, options Options) (*Tunnel, error) {
 	}
 	t.apply(&config, nil)
 	t.workers.Go(func() { t.watch(ctx) })
+	t.workers.Go(func() { t.followHost(ctx) })
 	return t, nil
 }
 
@@ -151,6 +160,7 @@ func (t *Tunnel) apply(config *Config, socket *socket) {
 	}
 	t.stack.Update(t.stackConfig(config))
 	t.applyPeersLocked(config.Peers)
+	t.pings.configure(config)
 	t.config = config
 	t.judgeLocked()
 }

@@ -125,7 +125,7 @@ func Read(name, text string) (*File, error) {
 }
 
 var strategies = map[string]netstack.Families{
-	"": netstack.AnyFamily, "auto": netstack.AnyFamily, "ipv4": netstack.IPv4Only, "ipv6": netstack.IPv6Only,
+	"": netstack.AnyFamily, "auto": netstack.AnyFamily, "ipv4": netstack.PreferIPv4, "ipv6": netstack.PreferIPv6,
 }
 
 // allowEverything gives a peer with no AllowedIPs all addresses, and returns the notices that still hold.
