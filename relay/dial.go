@@ -55,38 +55,70 @@ func (f *Flow) dial(r *route) error {
 	f.recheck()
 	ctx, cancel := context.WithTimeout(f.ctx, dialTimeout)
 	defer cancel()
-	addrs, reports, err := f.addresses(ctx, r)
+	far, err := r.outbound.dial(ctx, f.lease.User(), r.dst, f.vetter(*r))
+	f.report(r, far.reports)
 	if err != nil {
 		return err
 	}
-	f.report(r, reports)
-	far, addr, err := f.race(ctx, r, addrs)
-	if err != nil {
-		return r.outbound.explain(err)
-	}
-	r.outbound.remember(f.dst.Name, addr)
-	f.far = far
-	f.set(Running, r.Via, addr)
+	f.far = far.stream
+	f.set(Running, cmp.Or(far.carrier.Name, r.Via), far.addr)
 	f.recheck()
 	f.unwatch = context.AfterFunc(f.ctx, f.abort)
 	return nil
 }
 
+// A vetter judges an address that carrier is about to dial.
+type vetter func(carrier *Outbound, addr netip.Addr) ([]*policy.Denial, error)
+
+func (f *Flow) vetter(r route) vetter {
+	return func(carrier *Outbound, addr netip.Addr) ([]*policy.Denial, error) {
+		r := r
+		r.outbound = carrier
+		return f.vet(&r, addr)
+	}
+}
+
+type dialled struct {
+	stream  Stream
+	addr    netip.Addr
+	carrier Member
+	reports []*policy.Denial // set even if the dial then failed
+}
+
+// dial connects to dst. vet is nil only for the way to an upstream proxy.
+func (o *Outbound) dial(ctx context.Context, user string, dst policy.Destination, vet vetter) (dialled, error) {
+	return carry(ctx, o, func(ctx context.Context, carrier Member) (dialled, error) {
+		addrs, reports, err := carrier.addresses(ctx, dst, vet)
+		if err != nil {
+			return dialled{}, err
+		}
+		stream, addr, err := race(ctx, carrier.network, user, addrs, dst.Port)
+		if err != nil {
+			return dialled{reports: reports}, carrier.explain(err)
+		}
+		carrier.remember(dst.Name, addr)
+		return dialled{stream, addr, carrier, reports}, nil
+	}, func(late dialled) { late.stream.Abort() })
+}
+
 // addresses returns those of the destination that may be dialled, best first.
-func (f *Flow) addresses(ctx context.Context, r *route) (allowed []netip.Addr, reports []*policy.Denial, err error) {
+func (o *Outbound) addresses(ctx context.Context, dst policy.Destination, vet vetter) (allowed []netip.Addr, reports []*policy.Denial, err error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, nil, err
 	}
-	found := []netip.Addr{r.dst.Addr}
-	if r.dst.Name != "" {
-		if found, err = r.outbound.resolve(ctx, r.dst.Name); err != nil {
+	found := []netip.Addr{dst.Addr}
+	if dst.Name != "" {
+		if found, err = o.resolve(ctx, dst.Name); err != nil {
 			return nil, nil, err
 		}
+	}
+	if vet == nil {
+		return found, nil, o.ready(ctx)
 	}
 	allowed = found[:0]
 	var refused error
 	for _, addr := range found {
-		passed, denial := f.vet(r, addr)
+		passed, denial := vet(o, addr)
 		if denial != nil {
 			refused = denial
 			continue
@@ -98,12 +130,11 @@ func (f *Flow) addresses(ctx context.Context, r *route) (allowed []netip.Addr, r
 	if len(allowed) == 0 {
 		return nil, nil, refused
 	}
-	return allowed, reports, r.outbound.ready(ctx)
+	return allowed, reports, o.ready(ctx)
 }
 
 // race dials the addresses in order, starting the next when one fails or is slow.
-func (f *Flow) race(ctx context.Context, r *route, addrs []netip.Addr) (Stream, netip.Addr, error) {
-	network, user, port := r.outbound.network, f.lease.User(), f.dst.Port
+func race(ctx context.Context, network network, user string, addrs []netip.Addr, port uint16) (Stream, netip.Addr, error) {
 	if len(addrs) == 1 {
 		stream, err := network.dialTCP(ctx, user, netip.AddrPortFrom(addrs[0], port))
 		return stream, addrs[0], err

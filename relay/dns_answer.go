@@ -88,7 +88,7 @@ func addressOf(record dns.RR) (netip.Addr, bool) {
 
 // leaveOutFamilies takes out the addresses that carrier has no way to reach.
 func leaveOutFamilies(reply *dns.Msg, carrier *Outbound) {
-	network, ok := carrier.network.(locator)
+	network, ok := carrier.carrier().network.(locator)
 	if !ok {
 		return
 	}

@@ -86,10 +86,19 @@ func (v visit) forward(ctx context.Context, routing *routing, via string, query 
 	}
 	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
 	defer cancel()
+	return carry(ctx, outbound, func(ctx context.Context, carrier Member) (*dns.Msg, error) {
+		return v.ask(ctx, carrier.Outbound, own, query)
+	}, func(*dns.Msg) {})
+}
+
+// ask asks through an outbound that is no failover. own is the rule's.
+func (v visit) ask(ctx context.Context, outbound, own *Outbound, query *dns.Msg) (*dns.Msg, error) {
 	err := outbound.ready(ctx)
 	up := upstream{network: outbound.network, user: v.lease.User()}
 	// The rule's resolvers are in its own outbound's network, and in no other.
-	if outbound == own || own != nil && own.isDirect() && outbound.isDirect() {
+	if own != nil && own.mayUse(outbound) {
+		up.servers = v.DNS.Resolvers
+	} else if own != nil && own.isDirect() && outbound.isDirect() {
 		up.network, up.servers = own.network, v.DNS.Resolvers
 	}
 	if source, ok := outbound.network.(resolverSource); ok && err == nil && len(up.servers) == 0 {
@@ -125,6 +134,9 @@ func (u upstream) exchange(ctx context.Context, original *dns.Msg) (reply *dns.M
 	query.Id = dns.Id()
 	if options := original.IsEdns0(); options != nil {
 		query.SetEdns0(dnsPayload, options.Do())
+	}
+	if _, proxied := u.network.(*proxyNetwork); proxied {
+		return u.exchangeOverTCP(ctx, query)
 	}
 	wire, err := query.Pack()
 	if err != nil {
@@ -175,6 +187,19 @@ func (u upstream) exchange(ctx context.Context, original *dns.Msg) (reply *dns.M
 	return reply, err
 }
 
+// exchangeOverTCP suits a proxy: each kind carries it, and for one handshake.
+func (u upstream) exchangeOverTCP(ctx context.Context, query *dns.Msg) (reply *dns.Msg, err error) {
+	err = errNoResolvers
+	for _, server := range u.servers {
+		share, cancel := context.WithTimeout(ctx, dnsTimeout/time.Duration(len(u.servers)))
+		reply, err = u.overTCP(share, query, server)
+		if cancel(); err == nil && reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
+			break
+		}
+	}
+	return reply, err
+}
+
 // replyFilter passes on only what one of the servers says to this very query.
 func (u upstream) replyFilter(query *dns.Msg, replies chan<- upstreamReply) func([]Datagram) {
 	return func(batch []Datagram) {
@@ -205,14 +230,19 @@ func (u upstream) complete(ctx context.Context, query *dns.Msg, got upstreamRepl
 	if !got.Truncated {
 		return got.Msg, nil
 	}
-	stream, err := u.network.dialTCP(ctx, u.user, got.server)
+	return u.overTCP(ctx, query, got.server)
+}
+
+func (u upstream) overTCP(ctx context.Context, query *dns.Msg, server netip.AddrPort) (*dns.Msg, error) {
+	stream, err := u.network.dialTCP(ctx, u.user, server)
 	var reply *dns.Msg
 	if err == nil {
 		defer stream.Close()
+		defer context.AfterFunc(ctx, stream.Abort)()
 		reply, _, err = new(dns.Client).ExchangeWithConnContext(ctx, query, &dns.Conn{Conn: stream})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s failed over TCP: %w", got.server, err)
+		return nil, fmt.Errorf("%s failed over TCP: %w", server, err)
 	}
 	return reply, nil
 }

@@ -17,7 +17,7 @@ type locator interface {
 // NAT: a tunnel's own, the chosen sources, or else the host's, public ones by
 // preference. It returns nil where that cannot be known.
 func (o *Outbound) Egress() []netip.Addr {
-	if network, ok := o.network.(locator); ok {
+	if network, ok := o.carrier().network.(locator); ok {
 		return slices.Clone(network.egress())
 	}
 	return nil

@@ -60,6 +60,7 @@ type subLink struct {
 type aim struct {
 	dst     policy.Destination
 	routing *routing
+	way     *Outbound // as routed; a failover may have left the link's
 	via     string
 	addr    netip.AddrPort
 	link    *subLink
@@ -154,7 +155,7 @@ func (f *FanOut) sendLocked(dst policy.Destination, batch []Datagram, now time.D
 	}
 	routing, a := f.flow.slot.path().routing.Load(), &f.aim
 	var err error
-	if a.dst != dst || a.routing != routing || a.link.closed || dst.Name != "" && now >= a.expires {
+	if a.dst != dst || a.routing != routing || a.link.closed || a.way.carrier().Outbound != a.link.outbound || dst.Name != "" && now >= a.expires {
 		err = f.aimLocked(routing, dst, now)
 	} else {
 		err = a.link.outbound.ready(noWait)
@@ -182,11 +183,16 @@ func (f *FanOut) refuse(err error, dst policy.Destination, via string, datagrams
 	}
 }
 
-var errMustWait = errors.New("the name or the tunnel is not ready")
+var errMustWait = errors.New("the name, the tunnel or the proxy is not ready")
 
 // aimLocked routes dst and points f.aim at it, if that takes no waiting.
 func (f *FanOut) aimLocked(routing *routing, dst policy.Destination, now time.Duration) error {
 	r, err := f.flow.route(routing, dst)
+	way := r.outbound
+	if err == nil {
+		carrier := way.carrier()
+		r.outbound, r.Via = carrier.Outbound, cmp.Or(carrier.Name, r.Via)
+	}
 	if r.Via != f.aim.via {
 		f.flow.set(Running, r.Via, netip.Addr{})
 	}
@@ -215,7 +221,8 @@ func (f *FanOut) aimLocked(routing *routing, dst policy.Destination, now time.Du
 	}
 	f.flow.report(&r, r.Reports)
 	f.flow.report(&r, reports)
-	f.aim = aim{dst, routing, r.Via, netip.AddrPortFrom(named.addr, dst.Port), link, named.expires}
+	way.used(r.outbound)
+	f.aim = aim{dst, routing, way, r.Via, netip.AddrPortFrom(named.addr, dst.Port), link, named.expires}
 	return nil
 }
 
@@ -241,6 +248,11 @@ func (f *FanOut) linkLocked(outbound *Outbound, to netip.Addr) (*subLink, error)
 	if link.socket, err = listen(outbound.network, source, func(batch []Datagram) { f.receive(link, batch) }); err != nil {
 		return nil, err
 	}
+	f.addLinkLocked(link)
+	return link, nil
+}
+
+func (f *FanOut) addLinkLocked(link *subLink) {
 	if len(f.links) == maxSubLinks {
 		f.links[0].close()
 		f.links = slices.Delete(f.links, 0, 1)
@@ -248,7 +260,6 @@ func (f *FanOut) linkLocked(outbound *Outbound, to netip.Addr) (*subLink, error)
 	f.links = append(f.links, link)
 	f.up.links.Store(int32(len(f.links)))
 	f.down.links.Store(int32(len(f.links)))
-	return link, nil
 }
 
 // receive passes on the replies that come from where the user may send.
@@ -275,9 +286,10 @@ func (f *FanOut) receive(link *subLink, batch []Datagram) {
 func (f *FanOut) mayReply(routing *routing, link *subLink, from netip.AddrPort) bool {
 	allows := func(dst policy.Destination) bool {
 		r, err := f.flow.route(routing, dst)
-		if err != nil || r.outbound != link.outbound {
+		if err != nil || !r.outbound.mayUse(link.outbound) {
 			return false
 		}
+		r.outbound = link.outbound
 		_, denial := f.flow.vet(&r, from.Addr())
 		return denial == nil
 	}
@@ -288,7 +300,7 @@ func (f *FanOut) mayReply(routing *routing, link *subLink, from netip.AddrPort) 
 	f.up.mu.Lock()
 	defer f.up.mu.Unlock()
 	for key, named := range f.names {
-		if named.addr == from.Addr() && key.dst.Port == from.Port() && allows(key.dst) {
+		if key.outbound == link.outbound && mayBe(netip.AddrPortFrom(named.addr, key.dst.Port), from) && allows(key.dst) {
 			return true
 		}
 	}

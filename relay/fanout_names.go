@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -29,7 +30,7 @@ type namedAddr struct {
 	expires time.Duration // in the association's age
 }
 
-// waiting holds the datagrams for a destination whose name or tunnel is not ready.
+// waiting holds the datagrams for a destination whose name, tunnel or proxy is not ready.
 type waiting struct {
 	batch []Datagram
 	bytes int
@@ -56,14 +57,25 @@ func (f *FanOut) holdLocked(dst policy.Destination, batch []Datagram) {
 	}
 }
 
+type prepared struct {
+	carrier *Outbound
+	addrs   []netip.Addr
+}
+
 // prepare does the waiting for dst, then sends what was held, in order.
 func (f *FanOut) prepare(dst policy.Destination, w *waiting) {
 	ctx, cancel := context.WithTimeout(f.flow.ctx, dialTimeout)
 	defer cancel()
-	var addrs []netip.Addr
+	var way prepared
 	r, err := f.flow.route(f.flow.slot.path().routing.Load(), dst)
 	if err == nil {
-		addrs, _, err = f.flow.addresses(ctx, &r)
+		way, err = carry(ctx, r.outbound, func(ctx context.Context, carrier Member) (way prepared, err error) {
+			way.carrier = carrier.Outbound
+			if way.addrs, _, err = carrier.addresses(ctx, dst, f.flow.vetter(r)); err == nil {
+				err = f.associate(ctx, carrier.Outbound)
+			}
+			return way, err
+		}, func(prepared) {})
 	}
 
 	f.up.mu.Lock()
@@ -75,9 +87,43 @@ func (f *FanOut) prepare(dst policy.Destination, w *waiting) {
 		return
 	}
 	if err == nil && dst.Name != "" {
-		f.rememberLocked(nameKey{dst, r.outbound}, addrs)
+		f.rememberLocked(nameKey{dst, way.carrier}, way.addrs)
 	}
 	f.sendLocked(dst, w.batch, f.age())
+}
+
+// associate opens the sub-link on an outbound that needs a handshake for it.
+func (f *FanOut) associate(ctx context.Context, outbound *Outbound) error {
+	proxy, needed := outbound.network.(*proxyNetwork)
+	linkedLocked := func() bool {
+		return slices.ContainsFunc(f.links, func(link *subLink) bool { return link.outbound == outbound })
+	}
+	f.up.mu.Lock()
+	needed = needed && !f.echo && !linkedLocked()
+	f.up.mu.Unlock()
+	if !needed {
+		return nil
+	}
+	link := &subLink{outbound: outbound}
+	socket, err := proxy.associate(ctx, f.flow.lease.User(), func(batch []Datagram) { f.receive(link, batch) }, func() {
+		f.up.mu.Lock()
+		defer f.up.mu.Unlock()
+		link.closed, f.links = true, slices.DeleteFunc(f.links, func(other *subLink) bool { return other == link })
+	})
+	if err != nil {
+		return err
+	}
+	f.up.mu.Lock()
+	defer f.up.mu.Unlock()
+	switch link.socket = socket; {
+	case link.closed:
+		return errors.New("the proxy ended the association at once")
+	case linkedLocked() || f.flow.ctx.Err() != nil:
+		link.close()
+	default:
+		f.addLinkLocked(link)
+	}
+	return nil
 }
 
 // rememberLocked keeps a name on its present address while that is still one of

@@ -213,6 +213,9 @@ func (f *Flow) decide(router *policy.Router, dst policy.Destination) policy.Deci
 
 // vet judges the very address that is about to be dialled.
 func (f *Flow) vet(r *route, addr netip.Addr) ([]*policy.Denial, error) {
+	if isUnresolved(addr) && f.slot.AllowTarget == nil {
+		return nil, nil // only the proxy will know the address
+	}
 	reports, refused := r.CheckAddr(addr)
 	if refused == nil && r.outbound.isDirect() && !f.slot.to.IsValid() {
 		refused = r.CheckProtected(addr, &f.slot.path().host)

@@ -22,11 +22,15 @@ const (
 	maxAddresses = 8
 )
 
-// An Outbound is a way out: a tunnel, or the host's own network. It resolves the
-// names of the flows that it carries, and never falls back on another.
+// An Outbound is a way out: a tunnel, the host's own network or an upstream proxy.
+// It resolves the names of the flows that it carries, and never falls back on
+// another. Only a Failover does, among its members.
 type Outbound struct {
+	failover *failover // if it is set, nothing else is
+
 	network network
 	ready   func(context.Context) error
+	health  health
 	// usesIPv6 holds the family that last worked for a name, so that a site sees
 	// one address of ours and an unusable family costs its delay only once.
 	usesIPv6 *lru.Cache[string, bool]
@@ -46,7 +50,7 @@ func newOutbound(network network, ready func(context.Context) error) *Outbound {
 	if ready == nil {
 		ready = func(context.Context) error { return nil }
 	}
-	return &Outbound{network: network, ready: ready, usesIPv6: usesIPv6}
+	return &Outbound{network: network, ready: ready, health: readiness(ready), usesIPv6: usesIPv6}
 }
 
 // Direct returns the outbound on the host's network. With sources it leaves only
@@ -63,9 +67,19 @@ func Through(stack *netstack.Stack, ready func(context.Context) error) *Outbound
 	return newOutbound(stackNetwork{stack}, ready)
 }
 
+// ThroughTunnel is Through for a tunnel that a Failover can leave before it is down.
+func ThroughTunnel(tunnel Tunnel) *Outbound {
+	o := Through(tunnel.Stack(), tunnel.Ready)
+	o.health = tunnelHealth{tunnel}
+	return o
+}
+
 func (o *Outbound) isDirect() bool {
-	_, tunnelled := o.network.(stackNetwork)
-	return !tunnelled
+	switch o.network.(type) {
+	case stackNetwork, *proxyNetwork, nil:
+		return false
+	}
+	return true
 }
 
 var noWait = func() context.Context {
@@ -76,7 +90,7 @@ var noWait = func() context.Context {
 
 // explain blames the tunnel for err if it has gone down meanwhile.
 func (o *Outbound) explain(err error) error {
-	if down := o.ready(noWait); errors.Is(down, syscall.ENETDOWN) {
+	if down := readiness(o.ready).trouble(); down != nil {
 		return down
 	}
 	return err

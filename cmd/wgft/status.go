@@ -107,6 +107,9 @@ func printRole(w io.Writer, s admin.Status) {
 			say("not serving vpsd's rule %s: %s", name, why)
 		}
 	}
+	for name, active := range byName(s.Failover) {
+		say("outbound %s uses %s", name, active)
+	}
 	for name, addrs := range byName(s.Egress) {
 		if len(addrs) > 0 && (s.Role == string(config.VPSD) || name != config.Direct) {
 			say("egress of %s: %s", name, joined(addrs))

@@ -30,6 +30,8 @@ type Status struct {
 	Users     map[string]Node   `json:"users"`
 	// Egress holds the addresses that each direct outbound leaves from, before any NAT.
 	Egress map[string][]netip.Addr `json:"egress"`
+	// Failover holds the member that each failover gives new flows to.
+	Failover map[string]string `json:"failover,omitempty"`
 	// Hub is a vpsd's, and Joined that of an agent which has one.
 	Hub    *Hub    `json:"hub,omitempty"`
 	Joined *Joined `json:"joined,omitempty"`

@@ -19,6 +19,9 @@ func Check(d *Document) (*State, error) {
 		usesHub = usesHub || rule.On == HubTunnel || rule.Via == HubTunnel
 		serves = serves || rule.Type == Publish || rule.On == HubTunnel && (rule.Type == Exit || rule.Type == DNS) && len(d.AllowTargets) == 0
 	}
+	for _, outbound := range d.Outbounds {
+		usesHub = usesHub || outbound.Via == HubTunnel || slices.Contains(outbound.Failover, HubTunnel)
+	}
 	_, declaresHub := d.Tunnels[HubTunnel]
 	switch {
 	case serves || d.Role == VPSD:

@@ -85,10 +85,12 @@ func (s *State) warnOfMissingDNS() {
 	warned := map[string]bool{}
 	for _, name := range sortedNames(s.Rules) {
 		rule := s.Rules[name]
-		t, isTunnel := s.Tunnels[rule.Via]
-		if isTunnel && rule.Type != Exit && len(t.WireGuard.DNS) == 0 && !t.WireGuard.HostDNS && !rule.To.Addr.IsValid() && !warned[rule.Via] {
-			warned[rule.Via] = true
-			s.warnf(s.declared("tunnel", rule.Via), "", "no DNS server, so names will not resolve; add a DNS line or pass --dns ADDR (--dns host uses the host's resolver)")
+		for _, via := range s.carriers(rule.Via) {
+			t, isTunnel := s.Tunnels[via]
+			if isTunnel && rule.Type != Exit && len(t.WireGuard.DNS) == 0 && !t.WireGuard.HostDNS && !rule.To.Addr.IsValid() && !warned[via] {
+				warned[via] = true
+				s.warnf(s.declared("tunnel", via), "", "no DNS server, so names will not resolve; add a DNS line or pass --dns ADDR (--dns host uses the host's resolver)")
+			}
 		}
 	}
 }
@@ -168,7 +170,7 @@ func (s *State) checkRoutes() error {
 		if err := cmp.Or(
 			referAll(decl, "user", route.Users, s.Users),
 			referAll(decl, "group", route.Groups, s.Groups),
-			referAll(decl, "rule", route.Rules, s.Rules),
+			referAll(decl, "rule", withoutGuests(route.Rules), s.Rules),
 			s.checkVia(decl, route.Via),
 		); err != nil {
 			return err

@@ -47,20 +47,9 @@ func (s *State) checkTunnels() error {
 	return nil
 }
 
-func (s *State) checkOutbounds() error {
-	for _, name := range sortedNames(s.Outbounds) {
-		decl := s.declared("outbound", name)
-		if _, taken := s.Tunnels[name]; taken || name == Direct || name == Block {
-			return decl.errorf("", "a tunnel or a built-in outbound has this name; choose another")
-		}
-		if len(s.Outbounds[name].Source) == 0 {
-			return decl.errorf("source", `missing; name the host's addresses to leave from, as in source = ["203.0.113.7"]`)
-		}
-	}
-	return nil
-}
+func (s *State) checkVia(decl declaration, via string) error { return s.checkWay(decl, "via", via) }
 
-func (s *State) checkVia(decl declaration, via string) error {
+func (s *State) checkWay(decl declaration, key, via string) error {
 	_, isTunnel := s.Tunnels[via]
 	_, isOutbound := s.Outbounds[via]
 	if isTunnel || isOutbound || via == Direct || via == Block {
@@ -68,7 +57,7 @@ func (s *State) checkVia(decl declaration, via string) error {
 	}
 	hint := suggest.Hint(via, slices.Concat(sortedNames(s.Tunnels), sortedNames(s.Outbounds), []string{Direct, Block}))
 	if via == "" {
-		return decl.errorf("via", "missing; say which way flows leave: %s", hint)
+		return decl.errorf(key, "missing; say which way flows leave: %s", hint)
 	}
-	return decl.errorf("via", "there is no tunnel or outbound %s; %s", textfile.Quote(via), hint)
+	return decl.errorf(key, "there is no tunnel or outbound %s; %s", textfile.Quote(via), hint)
 }

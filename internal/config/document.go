@@ -38,12 +38,14 @@ type Document struct {
 	// Role is that of the daemon, in the first document.
 	Role Role
 
-	hubDNS   []Resolver // --dns, for the tunnel of a joined agent
-	joined   *joined
-	origin   string           // the file's name, or another word for the source
-	dir      string           // what relative paths start from; "" allows none
-	places   map[string]place // by path.id
-	warnings []string
+	hubDNS []Resolver // --dns, for the tunnel of a joined agent
+	joined *joined
+	// fileTunnels are those of the wg-quick files on the command line, in order.
+	fileTunnels []string
+	origin      string           // the file's name, or another word for the source
+	dir         string           // what relative paths start from; "" allows none
+	places      map[string]place // by path.id
+	warnings    []string
 }
 
 // Limits are the node's own bounds.
@@ -152,9 +154,20 @@ type Tunnel struct {
 	WireGuard tunnel.Config
 }
 
-// Outbound is a way out that is not a tunnel.
+// Outbound is a way out that is not a tunnel: the host's network from chosen
+// addresses, a failover, or an upstream proxy.
 type Outbound struct {
 	Source []Address `key:"source"`
+
+	Failover    []string `key:"failover"`
+	AllowDirect bool     `key:"allow_direct"`
+
+	Proxy        ProxyURL `key:"proxy"`
+	Via          string   `key:"via"`
+	Username     Secret   `key:"username"`
+	Password     Secret   `key:"password"`
+	PasswordEnv  string   `key:"password_env"`
+	PasswordFile string   `key:"password_file"`
 }
 
 // Rule is a named set of listeners.

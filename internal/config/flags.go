@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// FileFailover names the outbound that several wg-quick files make.
+const FileFailover = "failover"
+
 func (d *Document) addFlags(a Arguments) error {
 	if a.Endpoint != "" {
 		if err := d.override("--endpoint", path{"endpoint"}, &d.Endpoint, a.Endpoint); err != nil {
@@ -34,6 +37,11 @@ func (d *Document) addFlags(a Arguments) error {
 		}
 		d.Tunnels[name], via = t, name
 	}
+	inside := []string{via}
+	if len(d.fileTunnels) > 1 {
+		via, inside = FileFailover, d.fileTunnels
+		d.Outbounds[via] = Outbound{Failover: d.fileTunnels}
+	}
 	proxy := a.Proxy
 	switch {
 	case proxy == "off":
@@ -41,7 +49,7 @@ func (d *Document) addFlags(a Arguments) error {
 	case proxy == "" && !a.IsTOML() && d.Role == Agent:
 		proxy = DefaultProxy
 	}
-	if len(d.Tunnels) > 1 && (proxy != "" || len(a.Local)+len(a.Remote) > 0) {
+	if len(d.Tunnels) > len(inside) && (proxy != "" || len(a.Local)+len(a.Remote) > 0) {
 		return &Error{Origin: a.File, Err: fmt.Errorf("--proxy, -L and -R need exactly one tunnel, and this file has %d; declare a [rule.NAME] in their place", len(d.Tunnels))}
 	}
 	if proxy != "" {
@@ -55,8 +63,10 @@ func (d *Document) addFlags(a Arguments) error {
 		}
 	}
 	for _, spec := range a.Remote {
-		if err := d.addForward("R", spec, Rule{On: via, Via: Direct}); err != nil {
-			return err
+		for _, on := range inside {
+			if err := d.addForward("R", spec, Rule{On: on, Via: Direct}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -15,23 +15,44 @@ func (d *Document) readPasswords() error {
 		if err := readPassword(declaration{d, path{"user", name}}, &user); err != nil {
 			return err
 		}
+		if len(user.Password) > maxPassword {
+			return d.errorf(path{"user", name, passwordKey(user)}, "want a password of at most %d bytes", maxPassword)
+		}
 		d.Users[name] = user
+	}
+	for _, name := range sortedNames(d.Outbounds) {
+		outbound := d.Outbounds[name]
+		login := User{Password: outbound.Password, PasswordEnv: outbound.PasswordEnv, PasswordFile: outbound.PasswordFile}
+		if err := readPassword(declaration{d, path{"outbound", name}}, &login); err != nil {
+			return err
+		}
+		outbound.Password = login.Password
+		d.Outbounds[name] = outbound
 	}
 	return nil
 }
 
+func passwordKey(user User) string {
+	switch {
+	case user.PasswordEnv != "":
+		return "password_env"
+	case user.PasswordFile != "":
+		return "password_file"
+	}
+	return "password"
+}
+
 func readPassword(decl declaration, user *User) error {
-	key := "password"
+	key := passwordKey(*user)
 	switch {
 	case user.Password != "" && user.PasswordEnv+user.PasswordFile != "", user.PasswordEnv != "" && user.PasswordFile != "":
 		return decl.errorf("", "want only one of password, password_env and password_file")
 	case user.PasswordEnv != "":
-		key, user.Password = "password_env", Secret(os.Getenv(user.PasswordEnv))
+		user.Password = Secret(os.Getenv(user.PasswordEnv))
 		if user.Password == "" {
 			return decl.errorf(key, "that variable is empty or not set; set it in wgft's environment")
 		}
 	case user.PasswordFile != "":
-		key = "password_file"
 		if decl.doc.dir == "" && !filepath.IsAbs(user.PasswordFile) {
 			return decl.errorf(key, "want a full path, since the daemon reads the file")
 		}
@@ -44,9 +65,6 @@ func readPassword(decl declaration, user *User) error {
 		if user.Password == "" || strings.ContainsAny(string(user.Password), "\r\n") {
 			return decl.errorf(key, "want the password alone, on one line, in %q", name)
 		}
-	}
-	if len(user.Password) > maxPassword {
-		return decl.errorf(key, "want a password of at most %d bytes", maxPassword)
 	}
 	return nil
 }

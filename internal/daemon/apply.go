@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"net/netip"
 	"reflect"
 	"slices"
 
@@ -98,15 +97,16 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 		tunnels.rollback()
 		return admin.Applied{}, err
 	}
-	next.outbounds, next.forbidden = next.outboundsAfter(old), next.ownServices()
+	next.outbounds, next.forbidden = d.outboundsAfter(old, next), next.ownServices()
 	if !reflect.DeepEqual(old.state.Routes, state.Routes) {
 		next.router = policy.NewRouter(state.PolicyRoutes())
 	}
 	before := d.doors.rules()
-	ports := d.doors.prepare(next)
+	ports := d.doors.prepare(d.served(next))
 	if keep != nil {
 		if err := keep(); err != nil {
 			ports.rollback()
+			next.closeOutboundsUnless(old.outbounds)
 			next.closeCallsUnless(old)
 			tunnels.rollback()
 			return admin.Applied{}, err
@@ -125,31 +125,9 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	next.told = next.hubEndpoint(old)
 	d.running.Store(next)
 	d.commitHub(old, next)
+	old.closeOutboundsUnless(next.outbounds)
 	tunnels.closeDropped()
 	return d.announce(old.state, state, before), nil
-}
-
-// outboundsAfter keeps each outbound that has not changed, and so its UDP sockets.
-func (r *running) outboundsAfter(old *running) map[string]*relay.Outbound {
-	outbounds := map[string]*relay.Outbound{config.Direct: old.outbounds[config.Direct]}
-	if outbounds[config.Direct] == nil {
-		outbounds[config.Direct] = relay.Direct()
-	}
-	for name, live := range r.tunnels {
-		if outbounds[name] = old.outbounds[name]; old.tunnels[name] != live {
-			outbounds[name] = relay.Through(live.Stack(), live.Ready)
-		}
-	}
-	for name, want := range r.state.Outbounds {
-		if outbounds[name] = old.outbounds[name]; !reflect.DeepEqual(old.state.Outbounds[name], want) {
-			var addrs []netip.Addr
-			for _, source := range want.Source {
-				addrs = append(addrs, source.Addr)
-			}
-			outbounds[name] = relay.Direct(addrs...)
-		}
-	}
-	return outbounds
 }
 
 // announce logs what is new after a commit, and returns all that the operator should know.

@@ -55,6 +55,8 @@ type Options struct {
 	// Stderr gets the log; with Quiet, only its warnings and errors.
 	Stderr io.Writer
 	Quiet  bool
+	// GuestsOnly binds no rule: the daemon serves only exec and stdio.
+	GuestsOnly bool
 	// Started is called by Run once the daemon serves. It must not block.
 	Started func(*Daemon)
 }
@@ -81,6 +83,7 @@ type Daemon struct {
 	control *control.Server // a vpsd's side of the control calls
 	member  *member         // an agent's side; nil unless it has joined
 	chores  chores
+	guests  guests
 
 	changing sync.Mutex // held from reading running to replacing it
 	running  atomic.Pointer[running]
@@ -190,6 +193,7 @@ func (d *Daemon) close() error {
 	d.doors.stopAccepting()
 	d.path.Close()
 	d.admission.Close()
+	d.running.Load().closeOutboundsUnless(nil)
 	for _, live := range d.running.Load().tunnels {
 		live.Close()
 	}

@@ -21,7 +21,7 @@ func (d *Daemon) Status() admin.Status {
 		Pools: map[string]admin.Pool{"tcp": poolStatus(d.tcp), "udp": poolStatus(d.udp)},
 		Rules: map[string]admin.Rule{}, Tunnels: map[string]admin.Tunnel{},
 		Groups: map[string]admin.Node{}, Users: map[string]admin.Node{},
-		AltSpeed: d.altSpeed(), Egress: map[string][]netip.Addr{}, Role: string(now.state.Role),
+		AltSpeed: d.altSpeed(), Egress: map[string][]netip.Addr{}, Failover: map[string]string{}, Role: string(now.state.Role),
 	}
 	for name, live := range d.doors.rules() {
 		if rule, committed := now.state.Rules[name]; committed {
@@ -36,7 +36,9 @@ func (d *Daemon) Status() admin.Status {
 		status.Tunnels[name] = tunnelStatus(live.Status(), now.state.Tunnels[name].WireGuard.PrivateKey.Public())
 	}
 	for name, outbound := range now.outbounds {
-		if _, isTunnel := now.tunnels[name]; !isTunnel {
+		if active := outbound.Active(); active != "" {
+			status.Failover[name] = active
+		} else if _, isTunnel := now.tunnels[name]; !isTunnel && !now.state.Outbounds[name].IsProxy() {
 			status.Egress[name] = outbound.Egress()
 		}
 	}

@@ -1,0 +1,77 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+)
+
+// carry runs attempt on the outbound or, for a failover, on its active member.
+// Each member that becomes active meanwhile is tried beside those before it, and
+// the first success is the result; discard gets any other. A member that is down
+// gives way to the next. Any other failure is the destination's, and final.
+func carry[T any](ctx context.Context, o *Outbound, attempt func(context.Context, Member) (T, error), discard func(T)) (T, error) {
+	f := o.failover
+	if f == nil {
+		return attempt(ctx, o.carrier())
+	}
+	type outcome struct {
+		member *member
+		value  T
+		err    error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	outcomes, tried, running := make(chan outcome), make([]bool, len(f.members)), 0
+	defer func() {
+		for cancel(); running > 0; running-- {
+			if late := <-outcomes; late.err == nil {
+				discard(late.value)
+			}
+		}
+	}()
+	start := func(m *member) {
+		tried[m.rank], running = true, running+1
+		go func() {
+			value, err := attempt(ctx, m.Member)
+			outcomes <- outcome{m, value, err}
+		}()
+	}
+
+	var failed outcome // the last failure that was not a member's being down
+	var allDown error
+	for {
+		active, changed := f.current()
+		next := slices.Index(tried, false)
+		switch {
+		case !tried[active.rank]:
+			start(active)
+		case failed.member == active, running == 0 && failed.err != nil:
+			return failed.value, failed.err
+		case running == 0 && next < 0:
+			return failed.value, allDown
+		case running == 0:
+			start(f.members[next]) // a proxy that was down may be back
+		}
+		select {
+		case <-changed:
+		case got := <-outcomes:
+			running--
+			if got.err != nil || got.member != f.active.Load() {
+				f.review()
+			}
+			switch {
+			case got.err == nil:
+				o.used(got.member.Outbound)
+				return got.value, nil
+			case !errors.Is(got.err, syscall.ENETDOWN):
+				failed = got
+			case allDown == nil:
+				allDown = fmt.Errorf("%s: %w", got.member.Name, got.err)
+			default:
+				allDown = fmt.Errorf("%w; %s: %w", allDown, got.member.Name, got.err)
+			}
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"github.com/wgft/wgft/internal/socks5"
+	"github.com/wgft/wgft/internal/udpbatch"
+)
+
+var errNoUDP = fmt.Errorf("an HTTP proxy carries no UDP: %w", syscall.ENETUNREACH)
+
+// listenUDP leaves the work to associate, which waits.
+func (p *proxyNetwork) listenUDP(netip.Addr, func([]Datagram)) (PacketSocket, error) {
+	if p.Kind == HTTP {
+		return nil, errNoUDP
+	}
+	return nil, errMustWait
+}
+
+// A proxySocket is a UDP association with a SOCKS5 proxy. It lasts as long as its
+// control connection.
+type proxySocket struct {
+	PacketSocket // on the carrier of control
+	control      dialled
+	via          *Outbound
+	relay        netip.AddrPort
+}
+
+// associate calls ended, on a goroutine of its own, when the socket has closed for
+// any reason.
+func (p *proxyNetwork) associate(ctx context.Context, user string, receive func([]Datagram), ended func()) (PacketSocket, error) {
+	if p.Kind == HTTP {
+		return nil, errNoUDP
+	}
+	var bound socks5.Addr
+	control, err := p.call(ctx, user, func(stream Stream) (err error) {
+		bound, err = requestSOCKS(stream, socks5.UDPAssociate, socks5.Addr{})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := &proxySocket{control: control, via: p.via, relay: netip.AddrPortFrom(control.addr, bound.Port)}
+	// A proxy behind NAT names an address that only it can reach, or none.
+	if addr := bound.IP.Unmap(); addr.IsGlobalUnicast() && !addr.IsPrivate() {
+		s.relay = netip.AddrPortFrom(addr, bound.Port)
+	}
+	unwrap := func(batch []Datagram) { receive(s.unwrap(batch)) }
+	below := control.carrier.network
+	source, err := below.source(user, s.relay.Addr())
+	if next, chained := below.(*proxyNetwork); chained {
+		s.PacketSocket, err = next.associate(ctx, user, unwrap, control.stream.Abort)
+	} else if err == nil {
+		s.PacketSocket, err = below.listenUDP(source, unwrap)
+	}
+	if err != nil {
+		control.stream.Abort()
+		return nil, err
+	}
+	go func() {
+		_, _ = io.CopyN(io.Discard, control.stream, 1) // any news is the end
+		s.Close()
+		ended()
+	}()
+	return s, nil
+}
+
+func (s *proxySocket) Close() error {
+	return errors.Join(s.control.stream.Close(), s.PacketSocket.Close())
+}
+
+// A wrapping is a batch of datagrams with their SOCKS5 headers.
+type wrapping struct {
+	batch [udpbatch.MaxBatch]Datagram
+	name  [socks5.MaxUDPHeader]byte
+	bytes [socks5.MaxUDPHeader + 1<<16]byte
+}
+
+var wrappings = sync.Pool{New: func() any { return new(wrapping) }}
+
+func (s *proxySocket) Send(batch []Datagram) (sent int, err error) {
+	if s.via.carrier().Outbound != s.control.carrier.Outbound {
+		s.control.stream.Abort() // a new association will take the new way
+		return 0, net.ErrClosed
+	}
+	w := wrappings.Get().(*wrapping)
+	defer wrappings.Put(w)
+	for sent < len(batch) && err == nil {
+		wrapped, free := w.batch[:0], w.bytes[:]
+		for _, d := range batch[sent:] {
+			if len(wrapped) == len(w.batch) || len(wrapped) > 0 && socks5.MaxUDPHeader+len(d.Payload) > len(free) {
+				break
+			}
+			packet := append(socks5.AppendUDPHeader(free[:0], socksAddr(d.Remote, w.name[:])), d.Payload...)
+			wrapped, free = append(wrapped, Datagram{Payload: packet, Remote: s.relay}), free[min(len(packet), len(free)):]
+		}
+		var n int
+		n, err = s.PacketSocket.Send(wrapped)
+		sent += n
+	}
+	return sent, err
+}
+
+// unwrap keeps what the proxy relayed, as from those who sent it.
+func (s *proxySocket) unwrap(batch []Datagram) []Datagram {
+	kept := batch[:0]
+	for _, d := range batch {
+		from, n, err := socks5.ParseUDPHeader(d.Payload)
+		if err == nil && mayBe(s.relay, d.Remote) {
+			d.Payload, d.Remote = d.Payload[n:], netip.AddrPortFrom(cmp.Or(from.IP.Unmap(), netip.IPv4Unspecified()), from.Port)
+			kept = append(kept, d)
+		}
+	}
+	return kept
+}
+
+// mayBe reports whether a reply may come from where datagrams went. Of a name that
+// a proxy resolved, only the port is known.
+func mayBe(sentTo, from netip.AddrPort) bool {
+	return sentTo == from || sentTo.Port() == from.Port() && isUnresolved(sentTo.Addr())
+}
