@@ -195,3 +195,46 @@ func TestAnAllowListHoldsForStockClientsAndAgents(t *testing.T) {
 	}
 	s.wantRefusal(t, "would_block", "other.far.test")
 }
+
+// flood starts connections from a host, and leaves them as they are until the test ends.
+func flood(t *testing.T, from *lab.Host, to netip.AddrPort, count int) {
+	t.Helper()
+	check(t, from.Do(func() error {
+		for range count {
+			fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC, 0)
+			if err != nil {
+				return err
+			}
+			t.Cleanup(func() { _ = syscall.Close(fd) })
+			if err := syscall.Connect(fd, &syscall.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}); !errors.Is(err, syscall.EINPROGRESS) {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+func TestFloodsLeaveRoomForOtherPeersAndRules(t *testing.T) {
+	t.Parallel()
+	s := newExitSite(t, "[user.bob]\n")
+	must(s.Client.StartNginx())(t)
+	join := strings.TrimSpace(s.wgft(t, "invite", "home", "--user", "bob"))
+	must(s.Client.StartWgft(nil, must(lab.BuildWgft())(t), "agent", "--join", join, "--allow-target", "127.0.0.1:80"))(t)
+	// With no cap on a source, only the budget holds the flood back.
+	for name, listen := range map[string]string{"flooded": ":8001", "quiet": ":8002"} {
+		s.wgft(t, "rule", "add", name, "--type", "publish", "--listen", listen, "--agent", "home", "--to", "127.0.0.1:80", "--flows-per-source", "60000")
+	}
+	s.wgft(t, "status", "--wait", patience.String())
+
+	// The far host has no use for this address's packets, and does not answer them.
+	silent := netip.MustParseAddrPort("198.51.100.1:80")
+	check(t, s.Server.Route(netip.PrefixFrom(silent.Addr(), 32), "eth1", far4))
+	for range 10 {
+		flood(t, s.Client, silent, 300)
+		flood(t, s.far, netip.AddrPortFrom(egress4, 8001), 300)
+		s.wantSeenAs(t, egress4, "one.far.test", "--proxy", socksProxy)
+		must(run(s.far, curl(nil, patience, "http://"+netip.AddrPortFrom(egress4, 8002).String()+"/whoami")...))(t)
+	}
+	s.wantRefusal(t, "source_cap", `"ann"`)
+	s.wantRefusal(t, "rule_cap", `"flooded"`)
+}

@@ -14,7 +14,7 @@ func (h *Host) StartNginx() (*Process, error) {
 	const config = `daemon off;
 master_process off;
 pid nginx.pid;
-events {}
+events { worker_connections 4096; }
 http {
 	access_log off;
 	client_body_temp_path body;
