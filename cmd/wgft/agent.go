@@ -39,21 +39,35 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 func agentCommand() *cobra.Command {
 	var args config.Arguments
 	var join string
+	var wireproxy wireproxyFlags
 	cmd := declaringFlags(&cobra.Command{
 		Use:   "agent [FILE...]",
 		Short: "Run a proxy and forwards through WireGuard",
 		Example: `  wgft agent wg0.conf
   wgft agent wg0.conf -L 5432:db.internal:5432 -L udp/5353:10.8.0.1:53
+  wgft agent first.conf fallback.conf
   wgft agent wgft.toml
   wgft agent --join wgft1_... --allow-target 192.168.1.20:2456`,
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
+			if err := wireproxy.settle(&args); err != nil {
+				return err
+			} else if wireproxy.configTest {
+				return testConfig(cmd, args)
+			}
 			wgQuick := args.File != "" && !args.IsTOML()
 			invitation, err := readInvitation(cmd, join, wgQuick)
 			if err != nil {
 				return err
 			}
+			started, err := wireproxy.serveInfo()
+			if err != nil {
+				return err
+			}
 			return daemon.Run(cmd.Context(), daemon.Options{
-				Load:          args.Load,
+				Load: claiming(args, stateDir(cmd), func(clash error) error {
+					warn(cmd, []string{clash.Error()})
+					return nil
+				}),
 				Instance:      args.Name(),
 				StateDir:      stateDir(cmd),
 				StateOptional: wgQuick,
@@ -61,9 +75,12 @@ func agentCommand() *cobra.Command {
 				NeedsHub:      args.File == "",
 				Version:       version(),
 				Stderr:        cmd.ErrOrStderr(),
+				Quiet:         wireproxy.silent,
+				Started:       started,
 			})
 		}),
 	}, &args)
+	wireproxy.addTo(cmd)
 	cmd.Flags().StringVar(&join, "join", "", "enrol with the `string` that \"wgft invite\" printed (also WGFT_JOIN); later starts need none")
 	return cmd
 }
@@ -88,21 +105,29 @@ func readInvitation(cmd *cobra.Command, text string, wgQuick bool) (*control.Inv
 	return &invitation, nil
 }
 
+// checked returns the state that args describe, and prints its warnings.
+func checked(cmd *cobra.Command, args config.Arguments) (*config.State, error) {
+	document, err := args.Load()
+	if err != nil {
+		return nil, err
+	}
+	state, err := config.Check(document)
+	if err == nil {
+		warn(cmd, state.Warnings)
+	}
+	return state, err
+}
+
 func checkCommand() *cobra.Command {
 	var args config.Arguments
 	return jsonFlag(declaringFlags(&cobra.Command{
 		Use:   "check FILE...",
 		Short: "Validate a file and print its effective settings, without secrets",
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
-			document, err := args.Load()
+			state, err := checked(cmd, args)
 			if err != nil {
 				return err
 			}
-			state, err := config.Check(document)
-			if err != nil {
-				return err
-			}
-			warn(cmd, state.Warnings)
 			settings := state.Settings()
 			text, err := toml.Marshal(settings)
 			if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/enclosure"
 	"github.com/wgft/wgft/internal/statedir"
 	"github.com/wgft/wgft/internal/termtext"
 )
@@ -24,7 +25,11 @@ const (
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == enclosure.EnterArgument {
+		enclosure.Enter(os.Args[2:])
+	}
 	root := rootCommand()
+	root.SetArgs(withAgent(os.Args[1:]))
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err == nil {
 		return
@@ -50,14 +55,14 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().String("state-dir", os.Getenv("WGFT_STATE_DIR"), "`folder` of the admin socket, the store and refusals.log (also WGFT_STATE_DIR)")
-	addGroup(root, "Run:", demoCommand(), agentCommand(), vpsdCommand(), checkCommand())
+	addGroup(root, "Run:", demoCommand(), agentCommand(), vpsdCommand(), execCommand(), stdioCommand(), checkCommand())
 	addGroup(root, "Look at a running daemon:", statusCommand(), flowsCommand(), refusalsCommand(), usageCommand())
 	changes := []*cobra.Command{reloadCommand(), altSpeedCommand(), inviteCommand()}
 	for _, kind := range config.Kinds {
 		changes = append(changes, entityCommand(kind))
 	}
 	addGroup(root, "Change a running daemon:", changes...)
-	root.AddCommand(versionCommand())
+	root.AddCommand(versionCommand(), holdCommand())
 	return root
 }
 

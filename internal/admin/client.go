@@ -60,9 +60,13 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 		return response.Body, nil
 	}
 	defer response.Body.Close()
+	return nil, refusalIn(response)
+}
+
+func refusalIn(response *http.Response) error {
 	refused := &Error{response.StatusCode, "the daemon answered " + response.Status + "; it may be of another release"}
 	_ = json.NewDecoder(response.Body).Decode(refused) // the message above stands
-	return nil, refused
+	return refused
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string, body any) (result T, err error) {

@@ -21,6 +21,7 @@ const (
 // Daemon is what the API drives. An *Error that it returns keeps its status,
 // a *config.Error becomes 400, and any other error 500.
 type Daemon interface {
+	Host
 	Status() Status
 	Flows() []Flow
 	StartFlow(id uint64) error
@@ -97,6 +98,7 @@ func Handler(d Daemon) http.Handler {
 			route(method, collection(kind)+"/{name}", onEntity(d, kind, verb))
 		}
 	}
+	mux.HandleFunc("POST "+prefix+"guests", func(w http.ResponseWriter, r *http.Request) { serveGuest(d, w, r) })
 	mux.HandleFunc("GET "+prefix+"refusals", func(w http.ResponseWriter, r *http.Request) { serveRefusals(w, r, d.Refusals()) })
 	return mux
 }

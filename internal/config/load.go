@@ -56,7 +56,7 @@ func (a Arguments) Name() string {
 		}
 		return '-'
 	}, strings.TrimSuffix(base, filepath.Ext(base))), ".-"))
-	if s := string(name); s == "" || s == Direct || s == Block || s == "failover" {
+	if s := string(name); s == "" || s == Direct || s == Block || s == FileFailover {
 		return "wg" + s
 	}
 	return string(name[:min(len(name), most)])
@@ -153,14 +153,14 @@ func (d *Document) readTunnelFiles(a Arguments) error {
 		for n := 2; slices.Contains(d.fileTunnels, name); n++ {
 			name = fmt.Sprintf("%s-%d", one.Name(), n)
 		}
-		if err := d.readTunnelFile(name, file, len(a.DNS) > 0); err != nil {
+		if err := d.readTunnelFile(name, file, a); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *Document) readTunnelFile(name, file string, dnsGiven bool) error {
+func (d *Document) readTunnelFile(name, file string, a Arguments) error {
 	read, err := d.readWireGuard(file)
 	if err != nil {
 		return &Error{Err: err}
@@ -168,14 +168,18 @@ func (d *Document) readTunnelFile(name, file string, dnsGiven bool) error {
 	if len(read.Config.Peers) == 0 {
 		return &Error{Origin: file, Err: errors.New("no [Peer] section; add the server's, with PublicKey, AllowedIPs and Endpoint")}
 	}
-	if len(read.Listeners) > 0 && len(read.Config.DNS) == 0 && !dnsGiven {
+	if len(read.Listeners) > 0 && len(read.Config.DNS) == 0 && len(a.DNS) == 0 {
 		read.Config.HostDNS = true
 		d.warnings = append(d.warnings, file+": no DNS line, so names are looked up by the host's resolver, outside the tunnel, as wireproxy does; add one or pass --dns ADDR")
 	}
 	d.Tunnels[name], d.fileTunnels = Tunnel{Config: file, WireGuard: read.Config}, append(d.fileTunnels, name)
 	d.places[path{"tunnel", name}.id()] = place{origin: file}
+	via := name
+	if len(a.Fallbacks) > 0 {
+		via = FileFailover
+	}
 	for _, section := range read.Listeners {
-		if err := (listenerReader{section, d, file}).addRule(name); err != nil {
+		if err := (listenerReader{section, d, file}).addRule(name, via); err != nil {
 			return err
 		}
 	}

@@ -22,8 +22,8 @@ var rulePrefixes = map[string]string{
 	wireproxy.TCPClient: "tcp-client", wireproxy.TCPServer: "tcp-server", wireproxy.UDPProxy: "udp-proxy",
 }
 
-func (r listenerReader) addRule(tunnel string) error {
-	rule, listenKey := Rule{Type: Forward, Via: tunnel}, "BindAddress"
+func (r listenerReader) addRule(tunnel, via string) error {
+	rule, listenKey := Rule{Type: Forward, Via: via}, "BindAddress"
 	var err error
 	switch r.Kind {
 	case wireproxy.Socks5, wireproxy.HTTP:

@@ -74,17 +74,40 @@ func atSocket[T any](dir string, use func(name string) (T, error)) (none T, err 
 var ErrSeveral = errors.New("several daemons are running")
 
 // Find returns the directory of the only daemon that runs in a default place.
-func Find(ctx context.Context) (string, error) {
+func Find(ctx context.Context) (string, error) { return findUnder(ctx, defaultBases()) }
+
+// Running returns the directories of the daemons that run in default places.
+func Running(ctx context.Context) []string {
+	running, _ := runningUnder(ctx, defaultBases())
+	return running
+}
+
+// Private returns what to cover so that a program can reach neither the daemon
+// in dir nor those in the default places.
+func Private(dir string) []string {
+	entries, err := os.ReadDir(dir)
+	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !isOurs(e.Name()) }) {
+		paths := defaultBases()
+		for _, entry := range entries {
+			if isOurs(entry.Name()) {
+				paths = append(paths, filepath.Join(dir, entry.Name()))
+			}
+		}
+		return append(paths, filepath.Join(dir, socketName))
+	}
+	return append(defaultBases(), dir)
+}
+
+func defaultBases() []string {
 	bases := []string{systemBase}
 	if base, err := userBase(); err == nil {
 		bases = slices.Insert(bases, 0, base)
 	}
-	return findUnder(ctx, bases)
+	return bases
 }
 
-func findUnder(ctx context.Context, bases []string) (string, error) {
-	var running []string
-	hint := "start one, or name its directory with --state-dir"
+func runningUnder(ctx context.Context, bases []string) (running []string, hint string) {
+	hint = "start one, or name its directory with --state-dir"
 	for _, base := range bases {
 		dirs := []string{base}
 		entries, _ := os.ReadDir(base) // a base that is not there has no daemons
@@ -100,6 +123,11 @@ func findUnder(ctx context.Context, bases []string) (string, error) {
 			}
 		}
 	}
+	return running, hint
+}
+
+func findUnder(ctx context.Context, bases []string) (string, error) {
+	running, hint := runningUnder(ctx, bases)
 	switch len(running) {
 	case 0:
 		return "", fmt.Errorf("no running wgft found under %s; %s", strings.Join(bases, " or "), hint)

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/enclosure"
+	"github.com/wgft/wgft/internal/refusallog"
+	"github.com/wgft/wgft/internal/statedir"
+	"github.com/wgft/wgft/internal/termtext"
+)
+
+func execCommand() *cobra.Command {
+	var g guest
+	return g.addFlags(&cobra.Command{
+		Use:   "exec [FILE...] -- CMD...",
+		Short: "Run a program with the gateway as its only network (Linux)",
+		Example: `  wgft exec wg0.conf -- git clone https://git.example/repo.git
+  wgft exec --user ci --via vpn -- make test`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash < 0 || dash == len(args) {
+				return errors.New("want the command after --, as in: wgft exec wg0.conf -- curl https://example.org")
+			}
+			return nil
+		},
+		RunE: run(func(cmd *cobra.Command, args []string) error {
+			dash := cmd.ArgsLenAtDash()
+			state, err := g.exec(cmd, args[:dash], args[dash:])
+			if err == nil {
+				enclosure.ExitLike(state)
+			}
+			return err
+		}),
+	})
+}
+
+func (g *guest) exec(cmd *cobra.Command, files, command []string) (*os.ProcessState, error) {
+	began := time.Now()
+	inside, err := enclosure.Open(command)
+	if err != nil {
+		return nil, err
+	}
+	defer inside.Close()
+	link, err := g.visit(cmd, files)
+	if err != nil {
+		return nil, err
+	}
+	defer link.Close()
+	welcome, err := link.AwaitWelcome()
+	if err == nil {
+		err = inside.SendTUN(link.Socket())
+	}
+	if err == nil {
+		_, err = link.AwaitWelcome()
+	}
+	if err != nil {
+		return nil, err
+	}
+	warn(cmd, welcome.Warnings)
+
+	ended, closed := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(closed)
+		_ = link.AwaitClose() // for whatever reason, the network is gone
+		select {
+		case <-ended:
+		default:
+			fmt.Fprintln(cmd.ErrOrStderr(), "wgft: the daemon has stopped, so the command has no network any more")
+		}
+	}()
+	state, err := inside.Run(enclosure.View{Search: welcome.Search, Hide: statedir.Private(g.dir)})
+	close(ended)
+	if err == nil && !state.Success() {
+		g.explain(cmd, welcome.User, began)
+	}
+	takeLeave(link, closed)
+	return state, err
+}
+
+// takeLeave gives the daemon a moment to send the last bytes and, if it was
+// started for this guest, to stop. It goes on by itself if it needs longer.
+func takeLeave(link *admin.Link, closed <-chan struct{}) {
+	_ = link.CloseWrite() // a daemon that has gone needs no farewell
+	select {
+	case <-closed:
+	case <-time.After(2 * time.Second):
+	}
+}
+
+// explain prints the latest refusals that may be why a command failed, since all it saw was a reset.
+func (g *guest) explain(cmd *cobra.Command, user string, since time.Time) {
+	const most = 3
+	ctx, cancel := context.WithTimeout(cmd.Context(), time.Second)
+	defer cancel()
+	var lines []string
+	_ = admin.NewClient(g.dir).Refusals(ctx, false, func(r refusallog.Record) error { // this is only a courtesy
+		if r.Rule == config.ExecRule && r.User == user && !r.Time.Before(since.Truncate(time.Millisecond)) {
+			lines = append(lines, r.Msg)
+		}
+		return nil
+	})
+	for _, line := range lines[max(0, len(lines)-most):] {
+		fmt.Fprintln(cmd.ErrOrStderr(), "wgft: refused meanwhile:", termtext.Escape(line))
+	}
+}

@@ -1,0 +1,62 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/policy"
+	"github.com/wgft/wgft/relay"
+)
+
+// serveStdio carries one stream between the link and dst.
+func (d *Daemon) serveStdio(ctx context.Context, link *admin.Link, rule relay.Rule, dst policy.Destination) error {
+	ctx, guestLeft := context.WithCancel(ctx)
+	defer guestLeft()
+
+	// The link is read from the start, so that a guest who leaves gives up the dial or the queue.
+	fromGuest, toFar := io.Pipe()
+	read := make(chan struct{})
+	go func() {
+		defer close(read)
+		_, err := io.Copy(toFar, link)
+		if toFar.CloseWithError(err); err == nil {
+			_ = link.AwaitClose() // however it goes, it is gone
+		}
+		guestLeft()
+	}()
+	defer func() {
+		fromGuest.Close()
+		_ = link.Socket().SetReadDeadline(time.Now()) // fails only once closed, which ends the read too
+		<-read
+	}()
+
+	return d.path.Carry(ctx, rule, dst, func(far net.Conn) error {
+		if err := link.Greet(admin.Welcome{User: rule.User}); err != nil {
+			return err
+		}
+		sent := make(chan error, 1)
+		go func() {
+			_, err := io.Copy(far, fromGuest)
+			if err == nil {
+				err = far.(interface{ CloseWrite() error }).CloseWrite()
+			}
+			sent <- err
+		}()
+		// What the far side said before it failed is delivered first.
+		_, err := io.Copy(link, far)
+		if err == nil {
+			err = link.CloseWrite()
+		}
+		if err == nil {
+			err = <-sent
+		}
+		if err != nil {
+			return fmt.Errorf("the stream to %s was cut: %w", dst, err)
+		}
+		return nil
+	})
+}
