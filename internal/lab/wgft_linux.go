@@ -37,6 +37,14 @@ func (h *Host) StartWgft(env []string, args ...string) (*Wgft, error) {
 	return w, w.Until(startTimeout, func() error { _, err := w.Status(); return err })
 }
 
+// Again starts a daemon with these arguments on the state directory of w, which has ended.
+func (w *Wgft) Again(args ...string) (err error) {
+	if w.Process, err = w.host.Start(Command{Args: append([]string{w.binary}, args...), Env: w.env()}); err != nil {
+		return err
+	}
+	return w.Until(startTimeout, func() error { _, err := w.Status(); return err })
+}
+
 func (w *Wgft) env() []string { return []string{"WGFT_STATE_DIR=" + w.StateDir} }
 
 // Run runs a wgft command against the daemon, and returns its stdout.
