@@ -11,7 +11,9 @@ const (
 	maxBuffer          = 16 << 20
 	// schedulingSlack is added to the round trip: on a short path, waiting for a
 	// core is most of what a buffer has to cover.
-	schedulingSlack = 2 * time.Millisecond
+	schedulingSlack = time.Millisecond
+	// Speed is averaged over a round trip, and at least this long.
+	minInterval = 8 * time.Millisecond
 	// A buffer that has moved nothing for reclaimAfter gives back what it does
 	// not fill, but only once the budget runs short.
 	reclaimAfter = time.Second
@@ -90,8 +92,11 @@ func (s *socketBuffer) record(n int) {
 	s.moved += n
 	now := sinceEpoch()
 	s.active.Store(int64(now))
+	if s.roundTrip == 0 {
+		s.roundTrip = s.conn.roundTrip()
+	}
 	elapsed := now - s.since
-	if elapsed < s.roundTrip+schedulingSlack {
+	if elapsed < max(s.roundTrip, minInterval) {
 		return
 	}
 	moved, size := s.moved, int(s.size.Load())
@@ -99,10 +104,8 @@ func (s *socketBuffer) record(n int) {
 	if moved*s.sizing.gain <= size {
 		return
 	}
-	if sample := s.conn.roundTrip(); s.roundTrip == 0 || sample < s.roundTrip {
-		s.roundTrip = sample
-	}
-	share := min(1, float64(s.roundTrip+schedulingSlack)/float64(elapsed))
+	s.roundTrip = min(s.roundTrip, s.conn.roundTrip())
+	share := float64(s.roundTrip+schedulingSlack) / float64(elapsed)
 	if want := int(min(float64(moved*s.sizing.gain)*share, maxBuffer)); want > size {
 		s.conn.stack.buffers.grow(s, want, now)
 	}

@@ -39,21 +39,13 @@ func coalesce(bufs [][]byte, offset int) (*stack.PacketBuffer, int) {
 		last, size, claimed = next, size+len(next.payload()), checksum.Combine(claimed, ^next.headerSum())
 	}
 
-	view := buffer.NewViewSize(size)
-	joined := view.AsSlice()
-	at := copy(joined, data)
-	if count > 1 {
-		for _, next := range bufs[1:count] {
-			at += copy(joined[at:], next[offset+first.headers:])
-		}
-		plainPacket(joined).sealLength()
-		// WireGuard vouches only for the last hop. The joined checksum is built
-		// from what each packet claimed, so gVisor's one pass verifies them all.
-		whole, _ := asSegment(joined)
-		whole.tcp.SetChecksum(0)
-		whole.tcp.SetChecksum(^checksum.Combine(whole.headerSum(), checksum.Combine(claimed, ^first.headerSum())))
+	var contents buffer.Buffer
+	if count == 1 {
+		contents = buffer.MakeWithData(data)
+	} else {
+		contents = first.join(bufs[:count], offset, size, checksum.Combine(claimed, ^first.headerSum()))
 	}
-	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithView(view)})
+	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: contents})
 	packet.NetworkProtocolNumber = protocol
 	return packet, count
 }
@@ -81,8 +73,31 @@ func (s segment) payload() []byte { return s.ip[s.headers:] }
 // headerSum sums all that the checksum covers but the payload. In an intact
 // segment it is the complement of the payload's sum.
 func (s segment) headerSum() uint16 {
-	summed := s.ip[s.ip.headerLength()-len(s.ip.addresses()) : s.headers]
-	return checksum.Checksum(summed, checksum.Combine(uint16(header.TCPProtocolNumber), uint16(len(s.tcp))))
+	return s.ip[:s.headers].sum(header.TCPProtocolNumber, len(s.ip))
+}
+
+// join makes one packet of size bytes from a run that s begins. claimed is the
+// sum that the run's checksums claim for its payload.
+func (s segment) join(run [][]byte, offset, size int, claimed uint16) buffer.Buffer {
+	payload := buffer.NewViewSize(size - s.headers)
+	rest := payload.AsSlice()
+	for _, next := range run {
+		rest = rest[copy(rest, next[offset+s.headers:]):]
+	}
+	// The headers get a block of their own, since gVisor copies the whole block
+	// that holds them.
+	headers := buffer.NewViewWithData(s.ip[:s.headers])
+	ip := plainPacket(headers.AsSlice())
+	ip.sealLength(size)
+	// WireGuard vouches only for the last hop. With this checksum, gVisor's one
+	// pass over the payload verifies every packet of the run.
+	tcp := header.TCP(ip.transport())
+	tcp.SetChecksum(0)
+	tcp.SetChecksum(^checksum.Combine(ip.sum(header.TCPProtocolNumber, size), claimed))
+
+	joined, tail := buffer.MakeWithView(headers), buffer.MakeWithView(payload)
+	joined.Merge(&tail)
+	return joined
 }
 
 // continuedBy reports whether next carries the bytes after s and says nothing

@@ -2,6 +2,7 @@ package netstack
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -15,6 +16,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/wgft/wgft/internal/udpbatch"
 )
 
 // A peer that vanishes is noticed after a minute and a half of silence.
@@ -44,6 +47,7 @@ type Conn struct {
 	writable signal
 	source   bytes.Reader
 	sent     socketBuffer
+	sender   sender
 }
 
 func (s *Stack) newConn(endpoint tcpip.Endpoint, queue *waiter.Queue) *Conn {
@@ -54,6 +58,11 @@ func (s *Stack) newConn(endpoint tcpip.Endpoint, queue *waiter.Queue) *Conn {
 	queue.EventRegister(&c.entry)
 	// Setting a size, with notice, turns gVisor's own tuning off.
 	endpoint.SocketOptions().SetSendBufferSize(int64(sendSizing.base), true)
+	// An accepted endpoint is live already, and SetOwner takes no lock.
+	live := endpoint.(*tcp.Endpoint)
+	live.LockUser()
+	live.SetOwner(&c.sender)
+	live.UnlockUser()
 	c.received.open(c, &receiveSizing)
 	c.sent.open(c, &sendSizing)
 	return c
@@ -155,14 +164,14 @@ func (c *Conn) WaitWritable() (int, error) {
 	}
 	// The largest write fills one offloaded UDP message beneath WireGuard. A
 	// byte more spills into a second, tiny one, and halves the peer's batches.
-	const maxOptions, timestamps, wireguardOverhead, maxMessage = 40, 12, 32, 65507
+	const maxOptions, timestamps, wireguardOverhead = 40, 12, 32
 	mtu := int(c.stack.link.mtu.Load())
 	mss := mtu - header.IPv6MinimumSize - header.TCPMinimumSize - maxOptions
 	if c.remote.Addr().Is4() {
 		mss += header.IPv6MinimumSize - header.IPv4MinimumSize
 	}
 	onWire := (mtu-maxOptions+timestamps+15)&^15 + wireguardOverhead
-	return mss * max(1, min(maxMessage/onWire, int(c.sent.size.Load())/2/mss)), nil
+	return mss * max(1, min(udpbatch.MaxRunBytes/onWire, int(c.sent.size.Load())/2/mss)), nil
 }
 
 // Write implements net.Conn. Writing nothing reports whether the connection has
@@ -184,6 +193,7 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 			return written, toError(err)
 		}
 		c.sent.record(int(n))
+		c.pace()
 		if written += int(n); written == len(p) {
 			return written, nil
 		}
@@ -260,11 +270,22 @@ func (c *Conn) SetWriteDeadline(t time.Time) error { c.writable.setDeadline(t); 
 
 // roundTrip returns TCP's estimate, or the handshake's time until it has one.
 func (c *Conn) roundTrip() time.Duration {
-	var info tcpip.TCPInfoOption
-	if c.endpoint.GetSockOpt(&info) != nil || info.RTT == 0 {
-		return c.handshake
+	return cmp.Or(tcpInfo(c.endpoint).RTT, c.handshake)
+}
+
+// tcpInfo calls the concrete type, so that the answer stays on the stack.
+func tcpInfo(endpoint tcpip.Endpoint) (info tcpip.TCPInfoOption) {
+	_ = endpoint.(*tcp.Endpoint).GetSockOpt(&info) // every TCP endpoint has this option
+	return info
+}
+
+// pace follows the congestion window, on paths long enough to be paced.
+func (c *Conn) pace() {
+	if c.sent.roundTrip >= minPacedRoundTrip || c.sender.pacer.perPacket.Load() != 0 {
+		info := tcpInfo(c.endpoint)
+		c.sent.roundTrip = min(c.sent.roundTrip, cmp.Or(info.RTT, c.handshake))
+		c.sender.pacer.update(info, c.sent.roundTrip)
 	}
-	return info.RTT
 }
 
 func (c *Conn) applyBuffer(s *socketBuffer) {

@@ -150,3 +150,18 @@ func TestBuffersGrowOnlyWhileDrainedAndComeBack(t *testing.T) {
 		t.Errorf("%d bytes are still granted", left)
 	}
 }
+
+// A full window must not make the stack deaf to acknowledgements.
+func TestAReaderThatHasStoppedCanStillSend(t *testing.T) {
+	w := newWire(t, nil, nil)
+	for size := 1001; size < 1400; size += 97 { // each leaves another remainder of the window
+		near, far := w.connect(t, far4)
+		_ = far.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
+		for err := error(nil); err == nil; {
+			_, err = far.Write(make([]byte, size))
+		}
+		transfer(t, near, far, 1<<20)
+		near.Abort()
+		far.Abort()
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.zx2c4.com/wireguard/tun"
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -16,7 +17,8 @@ const batchSize = 128
 
 // A link joins gVisor and the UDP ports to the device:
 //
-//	out: gVisor, UDPSocket.Send -> fairQueue -> splitter -> device.Read
+//	out: gVisor -> ackDelayer -> fairQueue -> splitter -> device.Read
+//	     UDPSocket.Send -------^
 //	in:  device.Write -> coalesce -> gVisor
 //	                  -> udpPorts
 //
@@ -24,6 +26,7 @@ const batchSize = 128
 // interfaces have an MTU and a Close, with different signatures.
 type link struct {
 	queue      *fairQueue
+	acks       *ackDelayer
 	ports      *udpPorts
 	mtu        atomic.Uint32
 	dispatcher atomic.Pointer[stack.NetworkDispatcher]
@@ -39,6 +42,7 @@ type link struct {
 
 func newLink(ports *udpPorts) *link {
 	l := &link{queue: newFairQueue(), ports: ports, events: make(chan tun.Event, 1), done: make(chan struct{})}
+	l.acks = newAckDelayer(l.queue)
 	l.mtu.Store(DefaultMTU)
 	return l
 }
@@ -127,17 +131,48 @@ func (d device) Write(bufs [][]byte, offset int) (int, error) {
 	return len(bufs), nil
 }
 
+// A sender is what the link knows of one TCP connection. It rides on that
+// connection's packets as what gVisor calls their owner.
+type sender struct {
+	pacer pacer
+	ack   ackState
+}
+
+func (*sender) KUID() uint32 { return 0 }
+func (*sender) KGID() uint32 { return 0 }
+
 // linkEndpoint is the link as gVisor sees it.
 type linkEndpoint struct{ *link }
 
 func (e linkEndpoint) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
 	for i, buffer := range packets.AsSlice() {
+		p := wrapPacket(buffer)
+		if s, ok := buffer.Owner.(*sender); ok && len(buffer.TransportHeader().Slice()) > 0 {
+			understateWindow(buffer)
+			if e.acks.hold(s, p) {
+				continue
+			}
+			if buffer.Data().Size() > 0 {
+				p.pause = time.Duration(s.pacer.perPacket.Load()) * time.Duration(p.count)
+			}
+		}
 		// Hash tells TCP connections apart; ICMP and fragments share one queue.
-		if !e.queue.push(buffer.Hash, wrapPacket(buffer)) {
+		if !e.queue.push(buffer.Hash, p) {
 			return i, &tcpip.ErrNoBufferSpace{}
 		}
 	}
 	return packets.Len(), nil
+}
+
+// understateWindow keeps the last unit of the receive window to ourselves. gVisor
+// rounds a nearly full window down to its scale, drops what the peer had been
+// allowed to send, and then ignores that peer's acknowledgements as lying beyond
+// the window: a reader that is waiting to write would wait for ever.
+func understateWindow(buffer *stack.PacketBuffer) {
+	tcp := header.TCP(buffer.TransportHeader().Slice())
+	if window := tcp.WindowSize(); window > 0 && buffer.GSOOptions.NeedsCsum { // summed later, by the splitter
+		tcp.SetWindowSize(window - 1)
+	}
 }
 
 func (e linkEndpoint) Attach(dispatcher stack.NetworkDispatcher) {

@@ -59,20 +59,24 @@ func (p plainPacket) ends() (source, destination netip.AddrPort) {
 // transportSum sums the pseudo-header and the transport bytes. It is 0xffff for
 // a packet whose checksum is right.
 func (p plainPacket) transportSum(protocol tcpip.TransportProtocolNumber) uint16 {
-	transport := p.transport()
-	// The addresses lie right before the transport header, so one pass sums both.
-	summed := p[p.headerLength()-len(p.addresses()):]
-	return checksum.Checksum(summed, checksum.Combine(uint16(protocol), uint16(len(transport))))
+	return p.sum(protocol, len(p))
 }
 
-// sealLength writes len(p) into the IP header, and IPv4's header checksum.
-func (p plainPacket) sealLength() {
+// sum is transportSum for as much as p holds of a packet of size bytes.
+func (p plainPacket) sum(protocol tcpip.TransportProtocolNumber, size int) uint16 {
+	// The addresses lie right before the transport header, so one pass sums both.
+	summed := p[p.headerLength()-len(p.addresses()):]
+	return checksum.Checksum(summed, checksum.Combine(uint16(protocol), uint16(size-p.headerLength())))
+}
+
+// sealLength writes the packet's size into the IP header, and IPv4's header checksum.
+func (p plainPacket) sealLength(size int) {
 	if !p.is4() {
-		header.IPv6(p).SetPayloadLength(uint16(len(p) - header.IPv6MinimumSize))
+		header.IPv6(p).SetPayloadLength(uint16(size - header.IPv6MinimumSize))
 		return
 	}
 	ip := header.IPv4(p)
-	ip.SetTotalLength(uint16(len(p)))
+	ip.SetTotalLength(uint16(size))
 	ip.SetChecksum(0)
 	ip.SetChecksum(^ip.CalculateChecksum())
 }

@@ -2,6 +2,7 @@ package netstack
 
 import (
 	"sync"
+	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 )
@@ -24,7 +25,8 @@ type packet struct {
 	next     *packet
 	gvisor   *stack.PacketBuffer
 	datagram []byte
-	count    int // packets on the wire
+	count    int           // packets on the wire
+	pause    time.Duration // before its flow may send again
 }
 
 var gvisorPackets, datagramPackets = sync.Pool{New: newPacket}, sync.Pool{New: newPacket}
@@ -41,7 +43,7 @@ func wrapPacket(buffer *stack.PacketBuffer) *packet {
 }
 
 func (p *packet) release() {
-	p.next = nil
+	p.next, p.pause = nil, 0
 	if p.gvisor == nil {
 		datagramPackets.Put(p)
 		return
@@ -60,6 +62,8 @@ type fairQueue struct {
 	buckets [queueBuckets]bucket
 	fresh   bucketList // in their first turn
 	bulk    bucketList
+	paused  bucketList // waiting for their pace
+	wake    *time.Timer
 	queued  int
 	closed  bool
 }
@@ -68,6 +72,7 @@ type fairQueue struct {
 type bucket struct {
 	head, tail *packet
 	next       *bucket
+	due        time.Duration // when its pace lets it send, by sinceEpoch
 	queued     int32
 	turn       int16 // packets left of this turn
 	listed     bool
@@ -87,6 +92,12 @@ func (l *bucketList) push(b *bucket) {
 func newFairQueue() *fairQueue {
 	q := new(fairQueue)
 	q.filled.L = &q.mu
+	q.wake = time.AfterFunc(time.Hour, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.filled.Signal()
+	})
+	q.wake.Stop()
 	return q
 }
 
@@ -121,11 +132,18 @@ func (q *fairQueue) push(flow uint32, p *packet) bool {
 func (q *fairQueue) pop(room int, wait bool) (taken *packet, open bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for wait && q.queued == 0 && !q.closed {
+	now := sinceEpoch()
+	q.resumeLocked(now)
+	for wait && q.nextLocked(now) == nil && !q.closed {
+		if next := q.resumeLocked(now); next != 0 {
+			q.wake.Reset(next - now)
+		}
 		q.filled.Wait()
+		now = sinceEpoch()
+		q.resumeLocked(now)
 	}
 	last := &taken
-	for b := q.nextLocked(); b != nil; b = q.nextLocked() {
+	for b := q.nextLocked(now); b != nil; b = q.nextLocked(now) {
 		p := b.head
 		if p.count > room && (taken != nil || !wait) {
 			break
@@ -135,23 +153,46 @@ func (q *fairQueue) pop(room int, wait bool) (taken *packet, open bool) {
 		q.queued--
 		b.turn -= int16(min(p.count, turnPackets))
 		room -= p.count
+		if p.pause > 0 {
+			b.due = max(b.due, now-pacingBurst) + p.pause
+		}
 		*last, last = p, &p.next
 	}
 	return taken, !q.closed
 }
 
-// nextLocked returns the bucket whose turn it is, or nil if all are empty.
-func (q *fairQueue) nextLocked() *bucket {
+// resumeLocked lists again the paused buckets that are due, and returns when the
+// next will be, or zero.
+func (q *fairQueue) resumeLocked(now time.Duration) (next time.Duration) {
+	b := q.paused.head
+	for q.paused.head = nil; b != nil; {
+		following := b.next
+		if b.due <= now {
+			q.bulk.push(b)
+		} else if q.paused.push(b); next == 0 || b.due < next {
+			next = b.due
+		}
+		b = following
+	}
+	return next
+}
+
+// nextLocked returns the bucket whose turn it is, or nil if none may send.
+func (q *fairQueue) nextLocked(now time.Duration) *bucket {
 	for {
 		list := &q.fresh
 		if list.head == nil {
 			list = &q.bulk
 		}
 		b := list.head
-		if b == nil || b.head != nil && b.turn > 0 {
+		if b == nil || b.head != nil && b.turn > 0 && b.due <= now {
 			return b
 		}
 		list.head = b.next
+		if b.head != nil && b.due > now {
+			q.paused.push(b)
+			continue
+		}
 		// An emptied fresh flow still passes through bulk, or flows that keep
 		// emptying could starve the others.
 		if b.head == nil && list == &q.bulk {
@@ -168,6 +209,7 @@ func (q *fairQueue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed, q.queued = true, 0
-	q.buckets, q.fresh, q.bulk = [queueBuckets]bucket{}, bucketList{}, bucketList{}
+	q.buckets, q.fresh, q.bulk, q.paused = [queueBuckets]bucket{}, bucketList{}, bucketList{}, bucketList{}
+	q.wake.Stop()
 	q.filled.Broadcast()
 }

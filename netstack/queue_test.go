@@ -1,6 +1,10 @@
 package netstack
 
-import "testing"
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+)
 
 func pushSegments(q *fairQueue, flow byte, segments, count int) (taken int) {
 	for range segments {
@@ -42,4 +46,23 @@ func TestQueueKeepsRoomForQuietFlows(t *testing.T) {
 	if q.queued > maxQueued || pushSegments(q, 200, 1, 1) != 1 {
 		t.Errorf("with %d queued, a quiet flow found no room", q.queued)
 	}
+}
+
+func TestAPacedFlowWaitsAndOthersPassIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(epoch) + time.Hour) // the fake clock starts long before
+		q, started := newFairQueue(), time.Now()
+		for range 3 {
+			q.push('p', &packet{datagram: []byte("p"), count: 1, pause: 10 * time.Millisecond})
+		}
+		pushSegments(q, 'u', 2, 1)
+		if got := popOrder(q, batchSize); got != "puu" {
+			t.Errorf("at once: %s", got)
+		}
+		q.pop(batchSize, true)
+		q.pop(batchSize, true)
+		if took := time.Since(started); took != 20*time.Millisecond-pacingBurst {
+			t.Errorf("the last left after %v", took)
+		}
+	})
 }

@@ -117,3 +117,22 @@ func TestAnswersAreKeptForTheirTTL(t *testing.T) {
 		t.Errorf("questions after each lookup: %v", counts)
 	}
 }
+
+func TestAPreferredFamilyIsUsedIfTheNameHasIt(t *testing.T) {
+	w := newWire(t, nil, nil)
+	serveDNS(t, w)
+	for _, c := range []struct {
+		resolve    Families
+		name, want string
+	}{
+		{PreferIPv4, "both.test", "[198.51.100.1]"},
+		{PreferIPv6, "both.test", "[2001:db8:1::1]"},
+		{PreferIPv6, "fleeting.test", "[198.51.100.2]"},
+		{AnyFamily, "both.test", "[198.51.100.1 2001:db8:1::1]"},
+	} {
+		w.near.Update(Config{Addresses: []netip.Addr{near4, near6}, DNS: []netip.Addr{far4}, Resolve: c.resolve})
+		if got, err := w.near.LookupHost(t.Context(), c.name); fmt.Sprint(got) != c.want {
+			t.Errorf("%s with %q = %v, %v; want %s", c.name, c.resolve, got, err, c.want)
+		}
+	}
+}

@@ -12,7 +12,7 @@ import (
 // its condition again.
 type signal struct {
 	ready    chan struct{}
-	deadline atomic.Pointer[time.Time]
+	deadline atomic.Int64 // by sinceEpoch; zero is none
 
 	mu    sync.Mutex
 	timer *time.Timer
@@ -28,7 +28,7 @@ func (s *signal) notify() {
 }
 
 func (s *signal) expired() error {
-	if deadline := s.deadline.Load(); deadline != nil && time.Until(*deadline) <= 0 {
+	if deadline := s.deadline.Load(); deadline != 0 && sinceEpoch() >= time.Duration(deadline) {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
@@ -37,16 +37,19 @@ func (s *signal) expired() error {
 func (s *signal) setDeadline(t time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.timer != nil {
-		s.timer.Stop()
-		s.timer = nil
-	}
 	if t.IsZero() {
-		s.deadline.Store(nil)
+		if s.deadline.Store(0); s.timer != nil {
+			s.timer.Stop()
+		}
 		return
 	}
-	s.deadline.Store(new(t))
-	s.timer = time.AfterFunc(time.Until(t), s.notify)
+	deadline := max(1, t.Sub(epoch))
+	s.deadline.Store(int64(deadline))
+	if s.timer == nil {
+		s.timer = time.AfterFunc(deadline-sinceEpoch(), s.notify)
+	} else {
+		s.timer.Reset(deadline - sinceEpoch())
+	}
 }
 
 func (s *signal) stop() {

@@ -79,7 +79,7 @@ func (s *splitter) finishHeaders(out plainPacket) {
 	if out.is4() {
 		header.IPv4(out).SetID(s.id)
 	}
-	out.sealLength()
+	out.sealLength(len(out))
 	tcp := header.TCP(out.transport())
 	tcp.SetSequenceNumber(s.sequence)
 	if s.left > 0 {

@@ -14,6 +14,7 @@ package netstack
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 	"sync"
@@ -22,6 +23,7 @@ import (
 	"time"
 
 	"golang.zx2c4.com/wireguard/tun"
+	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
@@ -41,6 +43,9 @@ const nicID = 1
 // budget; TCP timestamps already reject a closed connection's stray segments.
 const timeWait = time.Second
 
+// gVisor would print on stderr, at any peer's bidding, what the errors here say.
+func init() { log.SetTarget(&log.Writer{Next: io.Discard}) }
+
 // Config describes a Stack.
 type Config struct {
 	// Addresses are the stack's own. The first of each family is the source of
@@ -54,6 +59,8 @@ type Config struct {
 	Search []string
 	// HostDNS resolves names on the host when DNS is empty.
 	HostDNS bool
+	// Resolve picks among the addresses that LookupHost returns.
+	Resolve Families
 	// Reaches reports whether the device can carry packets to an address, so
 	// that a dial elsewhere fails at once. Nil means every address.
 	Reaches func(netip.Addr) bool
@@ -74,14 +81,19 @@ type Stack struct {
 // New returns a running stack whose TCP flows draw on buffers. A nil budget
 // gives the stack one of its own.
 func New(config Config, buffers *BufferBudget) (*Stack, error) {
-	return newStack(config, buffers, tcpip.NewStdClock())
+	return newStack(config, buffers, coarseClock{tcpip.NewStdClock()})
 }
 
 func newStack(config Config, buffers *BufferBudget, clock tcpip.Clock) (*Stack, error) {
 	s := &Stack{
 		gvisor: stack.New(stack.Options{
-			Clock:              clock,
-			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
+			Clock: clock,
+			// The stack has no loopback of its own. Whether the far side's may be reached
+			// is for the far side to say.
+			NetworkProtocols: []stack.NetworkProtocolFactory{
+				ipv4.NewProtocolWithOptions(ipv4.Options{AllowExternalLoopbackTraffic: true}),
+				ipv6.NewProtocolWithOptions(ipv6.Options{AllowExternalLoopbackTraffic: true}),
+			},
 			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol, icmp.NewProtocol4, icmp.NewProtocol6},
 		}),
 		buffers: cmp.Or(buffers, NewBufferBudget(defaultBufferBytes)),
@@ -90,6 +102,7 @@ func newStack(config Config, buffers *BufferBudget, clock tcpip.Clock) (*Stack, 
 	s.resolver = newResolver(s)
 	s.config.Store(&Config{})
 	s.gvisor.SetTransportProtocolHandler(udp.ProtocolNumber, s.ports.deliverReassembled)
+	s.handleEchoes()
 	if err := s.start(); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("netstack: %s", err)

@@ -131,7 +131,7 @@ func appendIP(out []byte, protocol tcpip.TransportProtocolNumber, from, to netip
 	}
 	clear(out[len(out) : len(out)+gap])
 	built := plainPacket(append(out[:len(out)+gap], payload...))
-	built.sealLength()
+	built.sealLength(len(built))
 	return built
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 const (
 	copyBufferSize = 64 << 10
+	idleAfter      = 50 * time.Millisecond
 	// probeEvery is how often a side that has finished sending is asked whether
 	// it is still there, since nothing reads from it any more.
 	probeEvery = 5 * time.Second
@@ -27,7 +29,12 @@ func (f *Flow) Splice() { f.client.spliced = f }
 
 // Conn returns the far side of a flow from Dial, behind its Gate. Closing it
 // closes the flow.
-func (f *Flow) Conn() net.Conn { return flowConn{meter.NewMetered(f.far, f.gate), f} }
+func (f *Flow) Conn() net.Conn { return flowConn{meter.NewMetered(keptOpen{f.far}, f.gate), f} }
+
+// keptOpen leaves the closing to the flow, whose reset a FIN must not overtake.
+type keptOpen struct{ Stream }
+
+func (keptOpen) Close() error { return nil }
 
 type flowConn struct {
 	*meter.Metered
@@ -63,16 +70,45 @@ func (f *Flow) startCopying(c *Client) {
 	go f.pump(meter.Down, c.Stream, f.far)
 }
 
-// pump copies one direction and passes its end on. The last of the two to finish
-// closes the flow.
+// pump copies one direction.
 func (f *Flow) pump(dir meter.Direction, to, from Stream) {
 	var err error
 	if dir == meter.Up {
 		err = f.sendEarly()
 	}
-	for err == nil {
-		err = f.copyOnce(dir, to, from)
+	if err == nil {
+		err = from.WaitReadable()
 	}
+	if err == nil {
+		if err = f.copyUntilIdle(dir, to, from); err == nil {
+			// Copying grew this stack to several times what waiting needs.
+			go f.pump(dir, to, from)
+			return
+		}
+	}
+	f.endDirection(err, to, from)
+}
+
+// copyUntilIdle returns nil once nothing has come for idleAfter.
+func (f *Flow) copyUntilIdle(dir meter.Direction, to, from Stream) error {
+	// On a closed stream it is the read that fails.
+	for copies := 1; copies > 0; {
+		_ = from.SetReadDeadline(time.Now().Add(idleAfter))
+		var err error
+		for copies = -1; err == nil; copies++ {
+			err = f.copyOnce(dir, to, from)
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+	_ = from.SetReadDeadline(time.Time{})
+	return nil
+}
+
+// endDirection passes on a clean end, or resets the flow. The last direction to
+// end closes it.
+func (f *Flow) endDirection(err error, to, from Stream) {
 	if errors.Is(err, io.EOF) {
 		f.ended.Add(1)
 		err = to.CloseWrite()
@@ -126,6 +162,11 @@ func (f *Flow) copyOnce(dir meter.Direction, to, from Stream) error {
 	buffer := copyBuffers.Get().(*[copyBufferSize]byte)
 	defer copyBuffers.Put(buffer)
 	n, err := from.Read(buffer[:max(granted, 1)])
+	if errors.Is(err, os.ErrDeadlineExceeded) { // the waits above outlasted it
+		_ = from.SetReadDeadline(time.Time{})
+		n, err = from.Read(buffer[:max(granted, 1)])
+		_ = from.SetReadDeadline(time.Now().Add(idleAfter))
+	}
 	if n < granted {
 		f.gate.Refund(dir, granted-n)
 	}

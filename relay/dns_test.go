@@ -3,7 +3,6 @@ package relay
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -245,13 +244,8 @@ func TestOnePeerCannotUseUpDNS(t *testing.T) {
 	ada, server := h.peers[0], netip.AddrPortFrom(hubNetworks[0].Addr(), domainPort)
 	query, _ := new(dns.Msg).SetQuestion("far.test.", dns.TypeA).Pack()
 	socket := ada.socket(false)
-	for range maxDNSClientsEach {
-		ada.dial(server)
-	}
-	if conn, err := ada.try(server); err == nil {
-		if _, err = conn.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
-			t.Errorf("one connection too many: %v", err)
-		}
+	for range maxDNSClientsEach + 1 {
+		_, _ = ada.try(server) // whichever finishes its handshake last is reset
 	}
 	h.expectRefusals(policy.SourceCap, 1)
 	for range maxQueriesEach + 10 {

@@ -247,17 +247,15 @@ func TestExitDialsNothingProtected(t *testing.T) {
 		e.expectRefusals(policy.Protected, i+1)
 	}
 	for _, text := range protected {
-		// gVisor, as a client, takes no answer from loopback.
-		if addr := netip.MustParseAddr(text); !addr.IsLoopback() {
-			e.client.expectReset(netip.AddrPortFrom(addr, 80))
-			pinger.send(netip.AddrPortFrom(addr, 0), []byte{0, 1})
-			await(t, icmpErrors)
-		}
+		addr := netip.MustParseAddr(text)
+		e.client.expectReset(netip.AddrPortFrom(addr, 80))
+		pinger.send(netip.AddrPortFrom(addr, 0), []byte{0, 1})
+		await(t, icmpErrors)
 	}
 	for _, own := range hubNetworks {
 		e.client.expectReset(netip.AddrPortFrom(own.Addr(), 80))
 	}
-	e.expectRefusals(policy.Protected, 3*len(protected)-4)
+	e.expectRefusals(policy.Protected, 3*len(protected))
 	if reached := e.network.reached(); len(reached) > 0 {
 		t.Fatalf("reached %v", reached)
 	}
@@ -272,6 +270,13 @@ func TestExitDialsNothingProtected(t *testing.T) {
 	if reached := e.network.reached(); !slices.Equal(reached, []netip.Addr{public}) {
 		t.Errorf("reached %v", reached)
 	}
+}
+
+func TestARouteOpensTheHostsLoopback(t *testing.T) {
+	h := newHub(t, "ada")
+	server := h.commit(h.forward(policy.TCP, "192.0.2.1:7"), h.exit)
+	h.route(policy.Route{Rules: []string{"exit"}, To: h.patterns(server.String()), Via: "direct"})
+	h.echo(h.peers[0].dial(server), 100_000)
 }
 
 func TestPeersReachEachOtherOnlyByARoute(t *testing.T) {

@@ -20,6 +20,7 @@ type hostStream struct {
 
 	readMu sync.Mutex
 	read   transfer
+	count  func(fd uintptr) // s.countQueued
 
 	writeMu sync.Mutex
 	write   transfer
@@ -42,7 +43,7 @@ type transfer struct {
 func newHostStream(conn *net.TCPConn) Stream {
 	raw, _ := conn.SyscallConn() // fails only for a nil connection
 	s := &hostStream{Conn: conn, tcp: conn, raw: raw}
-	s.read.try, s.write.try = s.tryRead, s.tryWrite
+	s.read.try, s.write.try, s.count = s.tryRead, s.tryWrite, s.countQueued
 	return s
 }
 
@@ -69,9 +70,15 @@ func (s *hostStream) WaitWritable() (int, error) { return copyBufferSize, s.raw.
 func (s *hostStream) Buffered() int {
 	s.readMu.Lock()
 	defer s.readMu.Unlock()
-	s.read.data, s.read.done = nil, 0
-	_ = s.raw.Read(s.read.try) // a closed socket has nothing
+	s.read.done = 0
+	_ = s.raw.Control(s.count) // a closed socket has nothing
 	return s.read.done
+}
+
+func (s *hostStream) countQueued(fd uintptr) {
+	var queued int32
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCINQ, uintptr(unsafe.Pointer(&queued)))
+	s.read.done = int(queued)
 }
 
 func (s *hostStream) Read(p []byte) (int, error) {
@@ -99,14 +106,7 @@ func (s *hostStream) Read(p []byte) (int, error) {
 	return 0, io.EOF
 }
 
-// tryRead with no buffer only counts what could be read.
 func (s *hostStream) tryRead(fd uintptr) bool {
-	if s.read.data == nil {
-		var queued int32
-		_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCINQ, uintptr(unsafe.Pointer(&queued)))
-		s.read.done = int(queued)
-		return true
-	}
 	n, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&s.read.data[0])), uintptr(len(s.read.data)))
 	s.read.done, s.read.errno = int(n), errno
 	return errno != unix.EAGAIN

@@ -81,6 +81,7 @@ func (d *Daemon) fitProcess(limits resource.Limits) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limits.MemoryLimit())
 	}
+	d.chores.start(d.trimMemory)
 	const spare = 256 // listeners, the store, admin clients
 	need := uint64(2*limits.TCPTotal + limits.UDPTotal + spare)
 	if have := descriptorLimit(); have < need {

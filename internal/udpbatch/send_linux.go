@@ -10,11 +10,8 @@ import (
 )
 
 const (
-	sendSlots = 128
-	// One offloaded message is limited by the kernel's segment count and by the
-	// IPv4 length field.
-	maxSegments    = 64
-	maxMessageSize = 65507
+	sendSlots   = 128
+	maxSegments = 64 // the kernel's limit for one offloaded message
 	// Larger datagrams would need fragments on most paths, which offload refuses.
 	maxSegmentSize = 1472
 	offloadPause   = 30 // seconds
@@ -122,7 +119,7 @@ func runLength(batch []Datagram) int {
 	if size == 0 || size > maxSegmentSize {
 		return 1
 	}
-	limit := min(len(batch), maxSegments, maxMessageSize/size)
+	limit := min(len(batch), maxSegments, MaxRunBytes/size)
 	for n := 1; n < limit; n++ {
 		next := &batch[n]
 		if len(next.Payload) == 0 || len(next.Payload) > size || next.Remote != first.Remote || next.Local != first.Local {

@@ -15,6 +15,11 @@ import (
 // MaxBatch is the most datagrams that Serve hands over at once.
 const MaxBatch = 64
 
+// MaxRunBytes is the most that leaves as one offloaded message. The kernel takes
+// a little more, but once that reaches 64 KiB with all its headers, it is cut up
+// in software before the link, which more than halves the speed.
+const MaxRunBytes = 1<<16 - 128
+
 // slotSize holds any datagram, so that none is ever cut.
 const slotSize = 1 << 16
 

@@ -1,0 +1,51 @@
+package daemon
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	trimEvery = time.Second
+	// The daemon is quiet when it allocates less than quietBytes between looks.
+	quietBytes = 256 << 10
+	// A trim is worth its two collections once memory has grown by trimGrowth, or
+	// half of at least trimFlows flows have ended.
+	trimGrowth = 8 << 20
+	trimFlows  = 64
+)
+
+// trimMemory gives memory back to the system when a burst of work has ended. Go
+// collects only as it allocates, so a quiet process would keep its peak for
+// minutes.
+func (d *Daemon) trimMemory(ctx context.Context) {
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	look := func() (allocated, held uint64) {
+		metrics.Read(samples)
+		return samples[0].Value.Uint64(), samples[1].Value.Uint64() - samples[2].Value.Uint64()
+	}
+	lastAllocated, trimmed := look()
+	mostFlows := 0
+	ticker := time.NewTicker(trimEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		allocated, held := look()
+		flows := d.tcp.InUse() + d.udp.InUse()
+		mostFlows = max(mostFlows, flows)
+		if allocated-lastAllocated < quietBytes && (held > trimmed+trimGrowth || mostFlows >= trimFlows && flows <= mostFlows/2) {
+			runtime.GC() // pooled buffers outlive one collection
+			debug.FreeOSMemory()
+			allocated, trimmed = look()
+			mostFlows = flows
+		}
+		lastAllocated = allocated
+	}
+}

@@ -1,0 +1,39 @@
+package netstack
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+)
+
+func TestOnlyAcknowledgementsThatCanWaitAreHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, owner := newLink(new(udpPorts)), new(sender)
+		send := func(why string, flags header.TCPFlags, ack uint32, payload string, wantQueued int) {
+			t.Helper()
+			packet := stack.NewPacketBuffer(stack.PacketBufferOptions{ReserveHeaderBytes: 20, Payload: buffer.MakeWithData([]byte(payload))})
+			header.TCP(packet.TransportHeader().Push(20)).Encode(&header.TCPFields{Flags: flags, AckNum: ack, DataOffset: 20})
+			packet.Owner = owner
+			var list stack.PacketBufferList
+			list.PushBack(packet)
+			if _, err := (linkEndpoint{l}).WritePackets(list); err != nil || l.queue.queued != wantQueued {
+				t.Fatalf("%s: %d queued, want %d (%v)", why, l.queue.queued, wantQueued, err)
+			}
+		}
+		send("SYN", header.TCPFlagSyn, 0, "", 1)
+		send("the handshake's end waits", header.TCPFlagAck, 5000, "", 1)
+		send("data takes its place", header.TCPFlagAck, 5000, "GET", 2)
+		send("a duplicate goes at once", header.TCPFlagAck, 5000, "", 3)
+		send("so does one for a full packet", header.TCPFlagAck, 6340, "", 4)
+		send("one for a small message waits", header.TCPFlagAck, 6400, "", 4)
+		time.Sleep(ackDelay)
+		synctest.Wait()
+		if l.queue.queued != 5 {
+			t.Errorf("%d queued after the delay", l.queue.queued)
+		}
+	})
+}
