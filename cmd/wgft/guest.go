@@ -108,31 +108,36 @@ func (g *guest) tryVisit(ctx context.Context, s *search) (*admin.Link, error) {
 		return nil, err
 	}
 	if dir == "" {
-		// The directory may be that of another file with the same name.
-		for n := 1; ; n++ {
-			if dir = s.dir; n > 1 {
-				dir = fmt.Sprintf("%s-%d", s.dir, n)
-			}
-			g.dir = dir
-			link, err := admin.NewClient(dir).Visit(ctx, g.request)
-			if errors.Is(err, admin.ErrNoDaemon) {
-				break
-			} else if !isConflict(err) {
-				return link, err
-			} else if s.dirGiven {
-				return nil, fmt.Errorf("cannot use the wgft in %s: %w; name another --state-dir", dir, err)
-			}
-		}
-		if err := startHolder(dir, s.files, g.dns); err != nil {
-			return nil, err
-		}
+		return g.visitOwnDir(ctx, s)
 	}
 	g.dir = dir
 	link, err := admin.NewClient(dir).Visit(ctx, g.request)
-	if held != "" && (isConflict(err) || errors.Is(err, admin.ErrNoDaemon)) {
+	if isConflict(err) || errors.Is(err, admin.ErrNoDaemon) {
 		err = fmt.Errorf("the wgft in %s holds the key of %s, and two holders knock each other off, but %w\nstop it, or leave out FILE to use it as it is", dir, held, err)
 	}
 	return link, err
+}
+
+// visitOwnDir starts a holder in the files' state directory or, if another file
+// with the same name is running there, in the next one.
+func (g *guest) visitOwnDir(ctx context.Context, s *search) (*admin.Link, error) {
+	g.dir = s.dir
+	for n := 2; ; n++ {
+		client := admin.NewClient(g.dir)
+		link, err := client.Visit(ctx, g.request)
+		switch {
+		case errors.Is(err, admin.ErrNoDaemon):
+			if err := startHolder(g.dir, s.files, g.dns); err != nil {
+				return nil, err
+			}
+			return client.Visit(ctx, g.request)
+		case !isConflict(err):
+			return link, err
+		case s.dirGiven:
+			return nil, fmt.Errorf("cannot use the wgft in %s: %w; name another --state-dir", g.dir, err)
+		}
+		g.dir = fmt.Sprintf("%s-%d", s.dir, n)
+	}
 }
 
 func isConflict(err error) bool {

@@ -37,7 +37,7 @@ func withAgent(args []string) []string {
 		return args
 	}
 	flag, _, _ := strings.Cut(args[0], "=")
-	short := len(flag) > 1 && flag[0] == '-' && strings.Contains("cnsid", flag[1:2])
+	short := len(flag) > 1 && flag[0] == '-' && strings.ContainsAny(flag[1:2], "cnsid")
 	if short || slices.Contains([]string{"--config", "--configtest", "--silent", "--info", "--daemon"}, flag) {
 		return append([]string{"agent"}, args...)
 	}

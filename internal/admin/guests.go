@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/wgft/wgft/internal/statedir"
@@ -143,14 +144,18 @@ const (
 var ErrLinkLost = errors.New("the connection between wgft and its daemon was lost")
 
 // A Link joins a guest to its daemon. Unlike a bare socket, it tells a stream
-// that has ended from one that was cut. One goroutine may read while one writes.
+// that has ended from one that was cut. One goroutine may read while others write.
 type Link struct {
 	conn   *net.UnixConn
 	in     io.Reader
 	unread int // of a data frame
+
+	sending sync.Mutex
 }
 
 func (l *Link) send(kind byte, payload []byte) error {
+	l.sending.Lock()
+	defer l.sending.Unlock()
 	header := binary.BigEndian.AppendUint16([]byte{kind}, uint16(len(payload)))
 	if _, err := (&net.Buffers{header, payload}).WriteTo(l.conn); err != nil {
 		return ErrLinkLost
@@ -207,6 +212,9 @@ func (l *Link) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
+// Probe fails if the other side has gone, which a reader that is held up would not notice.
+func (l *Link) Probe() error { return l.send(dataFrame, nil) }
+
 // CloseWrite ends this side's data.
 func (l *Link) CloseWrite() error { return l.send(endFrame, nil) }
 
@@ -241,7 +249,7 @@ func (l *Link) AwaitWelcome() (welcome Welcome, err error) {
 
 // AwaitClose waits, once the other side's data has ended, until it closes or fails.
 func (l *Link) AwaitClose() error {
-	if _, _, err := l.next(); !errors.Is(err, ErrLinkLost) {
+	if _, err := io.Copy(io.Discard, l); !errors.Is(err, ErrLinkLost) {
 		return err
 	}
 	return nil

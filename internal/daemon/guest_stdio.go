@@ -12,6 +12,9 @@ import (
 	"github.com/wgft/wgft/relay"
 )
 
+// probeEvery bounds how long a guest that died behind a stalled stream keeps its flow.
+const probeEvery = 2 * time.Second
+
 // serveStdio carries one stream between the link and dst.
 func (d *Daemon) serveStdio(ctx context.Context, link *admin.Link, rule relay.Rule, dst policy.Destination) error {
 	ctx, guestLeft := context.WithCancel(ctx)
@@ -38,6 +41,13 @@ func (d *Daemon) serveStdio(ctx context.Context, link *admin.Link, rule relay.Ru
 		if err := link.Greet(admin.Welcome{User: rule.User}); err != nil {
 			return err
 		}
+		go func() {
+			for sleep(ctx, probeEvery) {
+				if link.Probe() != nil {
+					guestLeft()
+				}
+			}
+		}()
 		sent := make(chan error, 1)
 		go func() {
 			_, err := io.Copy(far, fromGuest)

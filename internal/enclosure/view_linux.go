@@ -41,14 +41,14 @@ func (v View) apply() error {
 		return fmt.Errorf("cannot give it a resolver, since %s is missing; create the file, even empty", resolvConf)
 	}
 	for _, path := range append(hostServices(), v.Hide...) {
-		real, err := filepath.EvalSymlinks(path)
+		resolved, err := filepath.EvalSymlinks(path)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOTDIR) {
 			continue // nor can the command reach it
 		}
-		if workDirErr == nil && strings.HasPrefix(workDir+"/", real+"/") {
+		if workDirErr == nil && strings.HasPrefix(workDir+"/", resolved+"/") {
 			return fmt.Errorf("the working directory is in %s, which is hidden from the command; start in another", path)
 		}
-		if err := cover(real); err != nil {
+		if err := cover(resolved); err != nil {
 			return fmt.Errorf("cannot hide %s: %w", path, err)
 		}
 	}

@@ -79,7 +79,9 @@ func (s *execSite) awaitNoDaemon() {
 func (s *execSite) watchForLeaks() (leaks func() []string) {
 	t := s.t
 	const neighbourDiscovery = "(icmp6 and ip6[40] >= 133 and ip6[40] <= 136) or dst net ff02::/16"
-	filter := fmt.Sprintf("(ip or ip6) and not (udp port %d or (icmp and src %s) or %s)", lab.Endpoint.Port(), lab.ServerAddr, neighbourDiscovery)
+	// A WireGuard packet that finds its port closed is quoted in an ICMP error.
+	wireGuard := fmt.Sprintf("udp port %d or (icmp[0] = 3 and (icmp[28:2] = %[1]d or icmp[30:2] = %[1]d))", lab.Endpoint.Port())
+	filter := fmt.Sprintf("(ip or ip6) and not (%s or %s)", wireGuard, neighbourDiscovery)
 	capture := must(s.Client.Start(lab.Command{Root: true, Args: []string{"tcpdump", "-Z", "root", "-lnq", "--immediate-mode", "-i", "any", filter}}))(t)
 	awaitOutput(t, capture, "listening on")
 	return func() (leaks []string) {
@@ -183,6 +185,18 @@ func TestExecsShareOneTunnel(t *testing.T) {
 			t.Errorf("exec %d printed %q", i, p.Output())
 		}
 	}
+	s.awaitNoDaemon()
+
+	// Another key in a file of the same name gets a holder of its own.
+	first := must(s.Client.Start(s.script("echo running; until [ -e done ]; do sleep 0.05; done; "+fetchWhoami, "wg0.conf")))(t)
+	awaitOutput(t, first, "running")
+	other := *s.Provider
+	other.ClientKey = must(lab.NewKey())(t)
+	check(t, os.Mkdir(s.Client.Path("other"), 0o755))
+	check(t, s.Client.WriteFile("other/wg0.conf", other.WgQuickFile(lab.Endpoint.String(), lab.ServerTunnelAddr)))
+	s.wantFailure(28, "timed out", s.script("curl -sS --max-time 1 http://v4.site.test/", "other/wg0.conf")) // the server does not know that key
+	check(t, s.Client.WriteFile("done", ""))
+	check(t, first.Wait(patience))
 	s.awaitNoDaemon()
 }
 
@@ -311,6 +325,12 @@ func TestExecHidesTheHostsServices(t *testing.T) {
 	inside := s.script(look+"; umount /run/nscd 2>/dev/null && echo uncovered || :", "wg0.conf")
 	inside.Env = env
 	s.want("", inside)
+
+	// With systemd-resolved, resolv.conf is a link into a folder that gets hidden.
+	must(s.Client.Run(lab.Command{Root: true, Args: []string{"sh", "-ec", `mkdir /run/etc; cp /etc/nsswitch.conf /etc/passwd /run/etc
+		echo nameserver 127.0.0.53 >/run/systemd/resolve/stub-resolv.conf; ln -s ../run/systemd/resolve/stub-resolv.conf /run/etc/resolv.conf
+		mount --bind /run/etc /etc`}}))(t)
+	s.want("stub-resolv.conf\n"+lab.ClientTunnelAddr.String(), s.script("ls /run/systemd/resolve; "+fetchWhoami, "wg0.conf"))
 }
 
 func TestExecSaysWhatIsForbidden(t *testing.T) {

@@ -21,7 +21,7 @@ type line struct {
 
 var (
 	headerForm  = regexp.MustCompile(`^\[\s*([^\]]*[^\]\s])\s*\]\s*(?:[#;].*)?$`)
-	settingForm = regexp.MustCompile(`^([^=:#;\[]+)[=:]\s*(.*)$`)
+	settingForm = regexp.MustCompile(`^([^=:#;\[]+)[=:](.*)$`)
 )
 
 func lines(text string) func(yield func(line) bool) {
@@ -33,7 +33,7 @@ func lines(text string) func(yield func(line) bool) {
 			if m := headerForm.FindStringSubmatch(l.text); m != nil {
 				l.section = m[1]
 			} else if m := settingForm.FindStringSubmatch(l.text); m != nil {
-				l.key, l.rest = strings.TrimSpace(m[1]), m[2]
+				l.key, l.rest = strings.TrimSpace(m[1]), strings.TrimSpace(m[2])
 			}
 			if !yield(l) {
 				return

@@ -109,7 +109,7 @@ func Read(name, text string) (*File, error) {
 		return nil, err
 	}
 	file := &File{File: *wireGuard}
-	file.Notices = append(own.notices, file.allowEverything()...)
+	file.Notices = slices.Concat(own.notices, file.allowEverything())
 	for _, section := range own.sections[1:] {
 		if section.Kind != resolve {
 			file.Listeners = append(file.Listeners, section)

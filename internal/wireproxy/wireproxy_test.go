@@ -32,6 +32,7 @@ func TestValues(t *testing.T) {
 	for typed, want := range map[string]string{
 		"= plain":           "plain",
 		": plain":           "plain",
+		"=\u00a0plain":      "plain",
 		"=a=b:c":            "a=b:c",
 		"= two words ; why": "two words",
 		"= cut#here":        "cut",

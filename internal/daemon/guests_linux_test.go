@@ -1,0 +1,129 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/enclosure"
+	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/netstack"
+)
+
+func (g *gateway) visit(request admin.GuestRequest) *admin.Link {
+	g.t.Helper()
+	link, err := g.Admin.Visit(g.t.Context(), request)
+	g.Must(err)
+	g.t.Cleanup(func() { link.Close() })
+	_, err = link.AwaitWelcome()
+	g.Must(err)
+	return link
+}
+
+// exec stands in for a command's kernel with a netstack, and for its TUN with a socket pair.
+func (g *gateway) exec(request admin.GuestRequest) (*netstack.Stack, *admin.Link) {
+	g.t.Helper()
+	link := g.visit(request)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	g.Must(err)
+	_, _, err = link.Socket().WriteMsgUnix([]byte{0}, unix.UnixRights(pair[0]), nil)
+	g.Must(errors.Join(err, unix.Close(pair[0])))
+	_, err = link.AwaitWelcome()
+	g.Must(err)
+
+	kernel, err := netstack.New(netstack.Config{Addresses: []netip.Addr{enclosure.Gateway.Next()}, DNS: []netip.Addr{enclosure.Gateway}, MTU: enclosure.MTU}, nil)
+	g.Must(err)
+	device := os.NewFile(uintptr(pair[1]), "tun")
+	var pumps sync.WaitGroup
+	pumps.Go(func() { pumpFromTUN(device, kernel) })
+	pumps.Go(func() { pumpToTUN(device, kernel) })
+	g.t.Cleanup(func() {
+		device.Close()
+		kernel.Close()
+		pumps.Wait()
+	})
+	return kernel, link
+}
+
+func TestExecGuestsAreBilledApartAndLeaveNothing(t *testing.T) {
+	g := startGateway(t, "[user.ann]\n[user.bob]")
+	ctx, cancel := context.WithTimeout(t.Context(), gatewaytest.Patience)
+	defer cancel()
+	sizes := map[string]int{"ann": 1000, "bob": 30_000}
+	conns, links := map[string]net.Conn{}, map[string]*admin.Link{}
+	for user, size := range sizes {
+		var kernel *netstack.Stack
+		kernel, links[user] = g.exec(admin.GuestRequest{User: user})
+		addrs, err := kernel.LookupHost(ctx, "far4.test")
+		g.Must(err)
+		conns[user], err = kernel.DialTCP(ctx, netip.AddrPortFrom(addrs[0], 7))
+		g.Must(err)
+		g.Must(ping(conns[user], size))
+	}
+	for _, user := range []string{"ann", "bob"} { // bob's flow outlives ann's command
+		g.Must(ping(conns[user], sizes[user]))
+		g.Must(errors.Join(conns[user].Close(), links[user].CloseWrite(), links[user].AwaitClose()))
+	}
+	for user, size := range sizes {
+		if billed := g.AwaitIdle().Users[user]; billed.Up != uint64(2*size) || billed.Down != uint64(2*size) {
+			t.Errorf("%s was billed %d and %d, want %d", user, billed.Up, billed.Down, 2*size)
+		}
+	}
+}
+
+func TestAStdioGuestHearsOfACutStream(t *testing.T) {
+	g := startGateway(t)
+	link := g.visit(admin.GuestRequest{To: echo})
+	g.Must(g.daemon.KillFlow(g.daemon.Flows()[0].ID))
+	if _, err := io.ReadAll(link); err == nil || !strings.Contains(err.Error(), "the operator ended the flow") {
+		t.Errorf("a killed flow ends with %v", err)
+	}
+	g.AwaitIdle()
+
+	link = g.visit(admin.GuestRequest{To: echo})
+	g.stop()
+	if _, err := io.ReadAll(link); err == nil {
+		t.Error("a stopped daemon looks like the end of the stream")
+	}
+}
+
+func TestAStdioGuestThatVanishesFreesItsFlow(t *testing.T) {
+	g := startGateway(t)
+	g.Far.ServeTCP(9, func(*netstack.Conn) { <-t.Context().Done() })
+	g.visit(admin.GuestRequest{To: "far.test:9"}).Close()
+	g.AwaitIdle()
+
+	// This one is stuck behind a far side that reads nothing.
+	link := g.visit(admin.GuestRequest{To: "far.test:9"})
+	for block := make([]byte, 1<<15); ; {
+		g.Must(link.Socket().SetWriteDeadline(time.Now().Add(300 * time.Millisecond)))
+		if _, err := link.Write(block); err != nil {
+			break
+		}
+	}
+	link.Close()
+	g.AwaitIdle()
+}
+
+func TestAGuestsUsualWayOut(t *testing.T) {
+	for config, want := range map[string]string{
+		"": "vpn",
+		"[rule.p]\ntype = 'proxy'\nlisten = '127.0.0.1:0'\nvia = 'direct'":                                             "vpn",
+		"[outbound.up]\nproxy = 'http://192.0.2.1:1'\nvia = 'vpn'\n[outbound.best]\nfailover = ['vpn', 'up']":          "best",
+		"[outbound.up]\nproxy = 'http://192.0.2.1:1'\nvia = 'vpn'\n[rule.p]\ntype = 'proxy'\nlisten = '0'\nvia = 'up'": "up",
+	} {
+		if got, err := startGateway(t, config).daemon.running.Load().usualVia(); got != want {
+			t.Errorf("%s\ngives %q, %v; want %q", config, got, err, want)
+		}
+	}
+}
