@@ -153,15 +153,23 @@ func TestBuffersGrowOnlyWhileDrainedAndComeBack(t *testing.T) {
 
 // A full window must not make the stack deaf to acknowledgements.
 func TestAReaderThatHasStoppedCanStillSend(t *testing.T) {
-	w := newWire(t, nil, nil)
-	for size := 1001; size < 1400; size += 97 { // each leaves another remainder of the window
-		near, far := w.connect(t, far4)
-		_ = far.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
-		for err := error(nil); err == nil; {
-			_, err = far.Write(make([]byte, size))
+	w := newWire(t, NewBufferBudget(0), nil)
+	near, far := w.connect(t, far4)
+	transfer(t, near, far, 1)
+	// The far end fills all but a sliver of the window, then sends into the sliver
+	// before it hears that it was rounded away.
+	w.spoil.Store(new(func(batch [][]byte) [][]byte {
+		return slices.DeleteFunc(batch, func(packet []byte) bool {
+			from, _ := plainPacket(packet).ends()
+			return from.Addr() == near4
+		})
+	}))
+	for _, size := range []int{receiveSizing.base/2 - 200, 100} {
+		if _, err := far.Write(make([]byte, size)); err != nil {
+			t.Fatal(err)
 		}
-		transfer(t, near, far, 1<<20)
-		near.Abort()
-		far.Abort()
+		time.Sleep(5 * time.Millisecond)
 	}
+	w.spoil.Store(nil)
+	transfer(t, near, far, 256<<10)
 }
