@@ -51,10 +51,12 @@ func (d *ackDelayer) hold(s *sender, p *packet) bool {
 	// a row means that more is coming in.
 	lazy := isBareAck(p.gvisor, tcp) && s.ack.held == nil && (s.ack.opening || 0 < advance && advance < bulkAck)
 	s.ack.last, s.ack.opening = tcp.AckNumber(), tcp.Flags() == header.TCPFlagSyn
-	if s.ack.held != nil {
-		s.ack.held.release()
-		s.ack.held = nil
+	if held := s.ack.held; held != nil && tcp.Flags().Contains(header.TCPFlagRst) {
+		d.queue.push(held.gvisor.Hash, held) // a reset finishes no handshake
+	} else if held != nil {
+		held.release()
 	}
+	s.ack.held = nil
 	if !lazy {
 		return false
 	}
