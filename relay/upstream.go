@@ -17,6 +17,8 @@ const (
 	// reachTimeout covers the way to the proxy and its greeting, not the destination.
 	reachTimeout = 10 * time.Second
 	silentAfter  = time.Second
+	// Probes do not log in, so they clear a refused login only after loginRetry.
+	loginRetry = 5 * time.Minute
 )
 
 // A ProxyKind is the protocol of an upstream proxy.
@@ -57,6 +59,7 @@ type proxyNetwork struct {
 	calling int
 	asked   time.Time // since when calls have gone unanswered
 	failure error
+	refused time.Time // when the login last was
 }
 
 // unresolved returns the address that stands for a name on its way to a proxy.
@@ -114,6 +117,8 @@ func (p *proxyNetwork) reach(caller context.Context, user string, logIn bool) (d
 	defer p.mu.Unlock()
 	p.calling--
 	switch {
+	case err == nil && !logIn && time.Since(p.refused) < loginRetry:
+		p.asked = time.Now()
 	case err == nil:
 		p.asked, p.failure = time.Now(), nil
 	case caller.Err() == nil:
@@ -144,6 +149,9 @@ func (p *proxyNetwork) down(cause error) error {
 }
 
 func (p *proxyNetwork) loginRefused() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.refused = time.Now()
 	if p.Username == "" {
 		return errors.New("it wants a login; set username and password")
 	}

@@ -32,6 +32,7 @@ type proxySocket struct {
 	control      dialled
 	via          *Outbound
 	relay        netip.AddrPort
+	closing      sync.Once
 }
 
 // associate calls ended, on a goroutine of its own, when the socket has closed for
@@ -73,8 +74,9 @@ func (p *proxyNetwork) associate(ctx context.Context, user string, receive func(
 	return s, nil
 }
 
-func (s *proxySocket) Close() error {
-	return errors.Join(s.control.stream.Close(), s.PacketSocket.Close())
+func (s *proxySocket) Close() (err error) {
+	s.closing.Do(func() { err = errors.Join(s.control.stream.Close(), s.PacketSocket.Close()) })
+	return err
 }
 
 // A wrapping is a batch of datagrams with their SOCKS5 headers.

@@ -113,6 +113,9 @@ func (t *Tunnel) watch(ctx context.Context) {
 // judgeLocked sees which peers have answered, probes those that have not, and
 // sets the State.
 func (t *Tunnel) judgeLocked() {
+	if t.closed {
+		return
+	}
 	table := t.peers.Load()
 	if !table.callsUp {
 		t.trustPings()

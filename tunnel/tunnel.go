@@ -56,6 +56,7 @@ type Tunnel struct {
 	mu     sync.Mutex // orders changes to the device
 	config *Config
 	lastID uint32
+	closed bool
 }
 
 // Open starts a tunnel. It fails only if the UDP port cannot be opened as
@@ -102,9 +103,10 @@ func (t *Tunnel) Stack() *netstack.Stack { return t.stack }
 func (t *Tunnel) Close() {
 	t.stop()
 	t.workers.Wait()
-	t.health.set(Down, "the tunnel is closed")
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.closed = true
+	t.health.set(Down, "the tunnel is closed")
 	t.stack.Reset()
 	t.bind.flight.flush()
 	t.device.Close()
