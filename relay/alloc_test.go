@@ -5,6 +5,7 @@ package relay
 import (
 	"io"
 	"net"
+	"net/netip"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -46,6 +47,10 @@ func TestSteadyFlowsAllocateNothing(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a collection empties the pools
 	for proto, size := range map[policy.Proto]int{policy.TCP: 16_000, policy.UDP: 1200} {
 		g := newGateway(t)
+		g.outbounds["member"] = ThroughTunnel(g.near)
+		g.outbounds["vpn"] = Failover(nil, Member{"member", g.outbounds["member"]})
+		t.Cleanup(g.outbounds["vpn"].Close)
+		g.route()
 		conn, buffer := g.dial(proto, g.commit(g.forward(proto, "192.0.2.1:7"))), make([]byte, size)
 		exchange := func(conn net.Conn, times int) {
 			for range times {
@@ -65,5 +70,13 @@ func TestSteadyFlowsAllocateNothing(t *testing.T) {
 				t.Errorf("%s: %s allocated %d times in %d round trips", proto, function, grown, rounds)
 			}
 		}
+	}
+}
+
+func TestAProxysDatagramsAllocateNothing(t *testing.T) {
+	socket := newMirroredSocket(1<<30, func([]Datagram) {})
+	batch := []Datagram{{Payload: make([]byte, 1200), Remote: netip.AddrPortFrom(unresolved(strings.Repeat("a.", 100)+"test"), 53)}}
+	if n := testing.AllocsPerRun(100, func() { _, _ = socket.Send(batch) }); n != 0 {
+		t.Errorf("%v allocations for a datagram", n)
 	}
 }

@@ -1,0 +1,70 @@
+package tunnel_test
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/wgft/wgft/internal/tunneltest"
+	"github.com/wgft/wgft/tunnel"
+)
+
+func TestCheckAliveDecidesThoughThePeerShakesHands(t *testing.T) {
+	t.Parallel()
+	far := tunneltest.NewFar(t)
+	later := netip.MustParseAddr("192.0.2.9")
+	far.NearConfig.CheckAlive, far.NearConfig.CheckAliveInterval = []netip.Addr{tunneltest.Far4, tunneltest.Far6, later}, time.Second
+	near := tunneltest.Open(t, far.NearConfig)
+	waitFor(t, near, tunnel.Down)
+	status := near.Status()
+	if !strings.Contains(status.Problem, "CheckAlive") || !status.Pings[2].LastReply.IsZero() {
+		t.Errorf("%+v", status)
+	}
+	far.Config.Addresses = append(far.Config.Addresses, netip.PrefixFrom(later, 24))
+	commit(t, far.Tunnel, far.Config)
+	waitFor(t, near, tunnel.Up)
+	for _, ping := range near.Status().Pings {
+		if ping.LastReply.IsZero() {
+			t.Errorf("%s never answered", ping.Addr)
+		}
+	}
+}
+
+func TestOnlyADeadPeerMakesATunnelSilent(t *testing.T) {
+	t.Parallel()
+	far := tunneltest.NewFar(t)
+	far.Echo(echoPort)
+	near := far.Near()
+	conn := dial(t, near, tunneltest.Far4)
+	// Each needs a handshake of its own, sooner than WireGuard would send one.
+	for range 3 {
+		before := near.Status().Peers[0].LastHandshake
+		for start := time.Now(); near.Status().Peers[0].LastHandshake.Equal(before); time.Sleep(20 * time.Millisecond) {
+			if near.Probe(); near.Silent() || time.Since(start) > 4*time.Second {
+				t.Fatalf("after %v a live peer has answered no probe", time.Since(start))
+			}
+		}
+	}
+	echo(t, conn, 1000)
+
+	start := time.Now()
+	far.Close()
+	for near.Probe(); !near.Silent(); time.Sleep(20 * time.Millisecond) {
+		if near.Probe(); time.Since(start) > 20*time.Second {
+			t.Fatal("a dead peer does not make it silent")
+		}
+	}
+	if took := time.Since(start); took < time.Second {
+		t.Errorf("silent after only %v", took)
+	}
+}
+
+func TestAClosedTunnelStaysDownWhenProbed(t *testing.T) {
+	t.Parallel()
+	near := tunneltest.NewFar(t).Near()
+	near.Close()
+	if near.Probe(); near.Status().State != tunnel.Down {
+		t.Errorf("%+v", near.Status())
+	}
+}
