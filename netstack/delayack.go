@@ -14,10 +14,10 @@ const (
 	bulkAck = 1000
 )
 
-// An ackDelayer holds back the bare acknowledgement of a handshake or a small
-// message for a moment, and drops it if the connection sends something else
-// meanwhile. gVisor acknowledges everything at once, which doubles the packets of
-// a short exchange, and so the wake-ups at both ends.
+// An ackDelayer holds back the bare acknowledgement of a small message for a
+// moment, and drops it if the connection sends something else meanwhile. gVisor
+// acknowledges everything at once, which doubles the packets of a short exchange,
+// and so the wake-ups at both ends.
 type ackDelayer struct {
 	queue *fairQueue
 
@@ -28,10 +28,12 @@ type ackDelayer struct {
 
 // ackState is a connection's part, guarded by the delayer's lock.
 type ackState struct {
-	held    *packet
-	listed  bool
-	last    uint32
-	opening bool // it has sent a SYN and nothing since
+	held   *packet
+	listed bool
+	last   uint32
+	// The end of a handshake is never held: a gVisor server loses 200 ms when
+	// data ends it instead.
+	open bool
 }
 
 func newAckDelayer(queue *fairQueue) *ackDelayer {
@@ -49,14 +51,12 @@ func (d *ackDelayer) hold(s *sender, p *packet) bool {
 	advance := tcp.AckNumber() - s.ack.last
 	// One that repeats the last tells of a loss or a new window, and a second in
 	// a row means that more is coming in.
-	lazy := isBareAck(p.gvisor, tcp) && s.ack.held == nil && (s.ack.opening || 0 < advance && advance < bulkAck)
-	s.ack.last, s.ack.opening = tcp.AckNumber(), tcp.Flags() == header.TCPFlagSyn
-	if held := s.ack.held; held != nil && tcp.Flags().Contains(header.TCPFlagRst) {
-		d.queue.push(held.gvisor.Hash, held) // a reset finishes no handshake
-	} else if held != nil {
-		held.release()
+	lazy := isBareAck(p.gvisor, tcp) && s.ack.held == nil && s.ack.open && 0 < advance && advance < bulkAck
+	s.ack.last, s.ack.open = tcp.AckNumber(), tcp.Flags().Contains(header.TCPFlagAck)
+	if s.ack.held != nil {
+		s.ack.held.release()
+		s.ack.held = nil
 	}
-	s.ack.held = nil
 	if !lazy {
 		return false
 	}

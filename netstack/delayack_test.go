@@ -25,14 +25,15 @@ func TestOnlyAcknowledgementsThatCanWaitAreHeld(t *testing.T) {
 			}
 		}
 		send("SYN", header.TCPFlagSyn, 0, "", 1)
-		send("the handshake's end waits", header.TCPFlagAck, 5000, "", 1)
-		send("data takes its place", header.TCPFlagAck, 5000, "GET", 2)
-		send("a duplicate goes at once", header.TCPFlagAck, 5000, "", 3)
-		send("so does one for a full packet", header.TCPFlagAck, 6340, "", 4)
-		send("one for a small message waits", header.TCPFlagAck, 6400, "", 4)
+		send("the handshake's end goes at once", header.TCPFlagAck, 5, "", 2)
+		send("one for a small message waits", header.TCPFlagAck, 100, "", 2)
+		send("data takes its place", header.TCPFlagAck, 100, "GET", 3)
+		send("a duplicate goes at once", header.TCPFlagAck, 100, "", 4)
+		send("so does one for a full packet", header.TCPFlagAck, 1440, "", 5)
+		send("the last one waits", header.TCPFlagAck, 1500, "", 5)
 		time.Sleep(ackDelay)
 		synctest.Wait()
-		if l.queue.queued != 5 {
+		if l.queue.queued != 6 {
 			t.Errorf("%d queued after the delay", l.queue.queued)
 		}
 	})
