@@ -16,6 +16,8 @@ const (
 	// half of at least trimFlows flows have ended.
 	trimGrowth = 8 << 20
 	trimFlows  = 64
+	// Steady traffic allocates nothing either, and would refill the pools at once.
+	trimRest = 20 * time.Second
 )
 
 // trimMemory gives memory back to the system when a burst of work has ended. Go
@@ -28,7 +30,7 @@ func (d *Daemon) trimMemory(ctx context.Context) {
 		return samples[0].Value.Uint64(), samples[1].Value.Uint64() - samples[2].Value.Uint64()
 	}
 	lastAllocated, trimmed := look()
-	mostFlows := 0
+	mostFlows, rested := 0, time.Now()
 	ticker := time.NewTicker(trimEvery)
 	defer ticker.Stop()
 	for {
@@ -40,11 +42,11 @@ func (d *Daemon) trimMemory(ctx context.Context) {
 		allocated, held := look()
 		flows := d.tcp.InUse() + d.udp.InUse()
 		mostFlows = max(mostFlows, flows)
-		if allocated-lastAllocated < quietBytes && (held > trimmed+trimGrowth || mostFlows >= trimFlows && flows <= mostFlows/2) {
+		if allocated-lastAllocated < quietBytes && time.Now().After(rested) && (held > trimmed+trimGrowth || mostFlows >= trimFlows && flows <= mostFlows/2) {
 			runtime.GC() // pooled buffers outlive one collection
 			debug.FreeOSMemory()
 			allocated, trimmed = look()
-			mostFlows = flows
+			mostFlows, rested = flows, time.Now().Add(trimRest)
 		}
 		lastAllocated = allocated
 	}
