@@ -87,7 +87,7 @@ func (e downError) Error() string { return string(e) }
 func (downError) Unwrap() error   { return syscall.ENETDOWN }
 
 func (t *Tunnel) watch(ctx context.Context) {
-	for last := time.Now(); ; {
+	for last, timer := time.Now(), time.NewTimer(0); ; {
 		t.mu.Lock()
 		now := time.Now()
 		if slept(last, now) {
@@ -104,7 +104,7 @@ func (t *Tunnel) watch(ctx context.Context) {
 		} else {
 			t.pings.send()
 		}
-		if !pause(ctx, every) {
+		if !pause(ctx, timer, every) {
 			return
 		}
 	}

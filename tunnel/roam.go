@@ -35,13 +35,13 @@ func (t *Tunnel) followHost(ctx context.Context) {
 			t.options.Log.Info("cannot watch the host's network, so a change is noticed only by the peer's silence", zap.Error(err))
 		}
 	})
-	for {
+	for timer := time.NewTimer(0); ; {
 		select {
 		case <-changes:
 		case <-ctx.Done():
 			return
 		}
-		if !pause(ctx, roamSettle) {
+		if !pause(ctx, timer, roamSettle) {
 			return
 		}
 		t.mu.Lock()
@@ -49,16 +49,17 @@ func (t *Tunnel) followHost(ctx context.Context) {
 		t.roamLocked(false)
 		t.searchLocked(ctx)
 		t.mu.Unlock()
-		if !pause(ctx, roamGap) {
+		if !pause(ctx, timer, roamGap) {
 			return
 		}
 	}
 }
 
 // pause reports whether ctx outlived it.
-func pause(ctx context.Context, d time.Duration) bool {
+func pause(ctx context.Context, timer *time.Timer, d time.Duration) bool {
+	timer.Reset(d)
 	select {
-	case <-time.After(d):
+	case <-timer.C:
 		return true
 	case <-ctx.Done():
 		return false
