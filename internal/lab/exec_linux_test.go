@@ -198,6 +198,7 @@ func TestExecsShareOneTunnel(t *testing.T) {
 	check(t, s.Client.WriteFile("done", ""))
 	check(t, first.Wait(patience))
 	s.awaitNoDaemon()
+	s.want(lab.ClientTunnelAddr.String(), s.script(fetchWhoami, "other/wg0.conf", "wg0.conf")) // and fails over
 }
 
 func TestExecMeetsTheAgentsPolicyAndBill(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -54,17 +55,20 @@ func (h *Host) StartWireGuard(name, config string, addrs ...netip.Prefix) (*Proc
 	if err != nil {
 		return nil, err
 	}
+	// The socket's file appears a moment before it listens, and wg would remove it as stale.
 	err = daemon.Until(startTimeout, func() error {
-		return h.onThread(func() error { _, err := os.Stat(socket); return err })
+		return h.onThread(func() error {
+			conn, err := net.Dial("unix", socket)
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	// The socket's file appears a moment before it listens.
-	err = daemon.Until(startTimeout, func() error {
-		_, err := h.Run(Command{Args: []string{"wg", "setconf", name, file}, Root: true})
-		return err
-	})
+	_, err = h.Run(Command{Args: []string{"wg", "setconf", name, file}, Root: true})
 	if err = errors.Join(err, h.Configure(name, addrs...)); err != nil {
 		return nil, err
 	}
