@@ -35,6 +35,9 @@ type Status struct {
 	// Hub is a vpsd's, and Joined that of an agent which has one.
 	Hub    *Hub    `json:"hub,omitempty"`
 	Joined *Joined `json:"joined,omitempty"`
+	// Nodes are the servers that share this one's PostgreSQL, itself included.
+	Nodes []FleetNode `json:"nodes,omitempty"`
+	Panel *Panel      `json:"panel,omitempty"`
 	// StoreError says why usage is waiting in memory, while it is.
 	StoreError string `json:"store_error,omitempty"`
 }

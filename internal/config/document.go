@@ -21,6 +21,8 @@ import (
 type Document struct {
 	Endpoint     Endpoint            `key:"endpoint"`
 	AllowTargets []policy.Pattern    `key:"allow_target"`
+	Admin        Admin               `key:"admin"`
+	Panel        Panel               `key:"panel"`
 	Limits       Limits              `key:"limits"`
 	Bandwidth    Bandwidth           `key:"bandwidth"`
 	Tunnels      map[string]Tunnel   `key:"tunnel"`

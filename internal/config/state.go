@@ -67,7 +67,7 @@ func (s *State) declared(table, name string) declaration {
 func Merge(first *Document, others ...*Document) (*State, error) {
 	s := &State{Document: *newDocument(first.origin, ""), sources: map[ref]*Document{}}
 	s.Role, s.Limits, s.Bandwidth, s.AllowTargets, s.hubDNS = first.Role, first.Limits, first.Bandwidth, first.AllowTargets, first.hubDNS
-	if err := s.checkNode(first); err != nil {
+	if err := cmp.Or(s.checkNode(first), s.checkAdmin(first), s.checkPanel(first)); err != nil {
 		return nil, err
 	}
 	for _, d := range append([]*Document{first}, others...) {

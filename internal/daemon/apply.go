@@ -20,6 +20,7 @@ import (
 type sources struct {
 	file   *config.Document
 	stored []storedEntity
+	panel  panelSource
 	// endpoint is that of a vpsd's last start.
 	endpoint config.Endpoint
 	// identity and pushed are an agent's, once it has joined a vpsd.
@@ -40,7 +41,11 @@ func (s sources) merge() (*config.State, error) {
 	if s.identity != nil {
 		others = append(others, config.Joined(s.identity.WireGuard(), s.identity.Membership, s.pushed))
 	}
-	return config.Merge(s.file, others...)
+	fromPanel, err := s.panel.documents(s.file)
+	if err != nil {
+		return nil, err
+	}
+	return config.Merge(s.file, append(others, fromPanel...)...)
 }
 
 // running is a committed state and what was built for it. It is never changed.
@@ -97,7 +102,13 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 		tunnels.rollback()
 		return admin.Applied{}, err
 	}
-	next.outbounds, next.forbidden = d.outboundsAfter(old, next), next.ownServices()
+	web, err := d.prepareWeb(next)
+	if err != nil {
+		next.closeCallsUnless(old)
+		tunnels.rollback()
+		return admin.Applied{}, err
+	}
+	next.outbounds, next.forbidden = d.outboundsAfter(old, next), append(next.ownServices(), web.forbidden()...)
 	if !reflect.DeepEqual(old.state.Routes, state.Routes) {
 		next.router = policy.NewRouter(state.PolicyRoutes())
 	}
@@ -106,6 +117,7 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	if keep != nil {
 		if err := keep(); err != nil {
 			ports.rollback()
+			web.rollback()
 			next.closeOutboundsUnless(old.outbounds)
 			next.closeCallsUnless(old)
 			tunnels.rollback()
@@ -125,6 +137,7 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	next.told = next.hubEndpoint(old)
 	d.running.Store(next)
 	d.commitHub(old, next)
+	web.commit()
 	old.closeOutboundsUnless(next.outbounds)
 	tunnels.closeDropped()
 	return d.announce(old.state, state, before), nil

@@ -40,6 +40,7 @@ func (d *Daemon) startChores() {
 		kept := d.path.NamesVersion()
 		d.chores.start(func(ctx context.Context) { d.keepNames(ctx, kept) })
 	}
+	d.chores.start(d.followPanel)
 	if d.member != nil {
 		d.chores.start(func(ctx context.Context) { d.member.agent.Follow(ctx, now.identity, d.member) })
 	}

@@ -84,6 +84,8 @@ type Daemon struct {
 	member  *member         // an agent's side; nil unless it has joined
 	chores  chores
 	guests  guests
+	web     web
+	panel   panelLink
 
 	changing sync.Mutex // held from reading running to replacing it
 	running  atomic.Pointer[running]
@@ -126,6 +128,9 @@ func (d *Daemon) start(ctx context.Context, file *config.Document) error {
 	}
 	from := sources{file: file}
 	if from.stored, err = d.readStored(ctx); err != nil {
+		return err
+	}
+	if from.panel, err = d.restorePanel(file); err != nil {
 		return err
 	}
 	d.restoreNames()
@@ -192,12 +197,14 @@ func (d *Daemon) close() error {
 	d.control.Close()
 	d.doors.stopAccepting()
 	d.path.Close()
+	d.closePanel()
 	d.admission.Close()
 	d.running.Load().closeOutboundsUnless(nil)
 	for _, live := range d.running.Load().tunnels {
 		live.Close()
 	}
 	logErr := d.refusals.Close() // which lets followers finish
+	d.web.close()
 	answering, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
 	defer cancel()
 	if d.api.Shutdown(answering) != nil {

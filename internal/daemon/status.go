@@ -44,6 +44,8 @@ func (d *Daemon) Status() admin.Status {
 	}
 	d.addHubStatus(now, &status)
 	d.addMemberStatus(now, &status)
+	d.addFleetStatus(now, &status)
+	d.addPanelStatus(now, &status)
 	for _, account := range d.tree.Status() {
 		switch node := nodeStatus(account); account.Account.Kind {
 		case meter.KindRoot:
