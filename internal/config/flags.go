@@ -11,6 +11,11 @@ import (
 const FileFailover = "failover"
 
 func (d *Document) addFlags(a Arguments) error {
+	if a.Admin != "" {
+		if err := d.override("--admin", path{"admin", "listen"}, &d.Admin.Listen, a.Admin); err != nil {
+			return err
+		}
+	}
 	if a.Endpoint != "" {
 		if err := d.override("--endpoint", path{"endpoint"}, &d.Endpoint, a.Endpoint); err != nil {
 			return err

@@ -30,8 +30,8 @@ func flood(t *testing.T, g *gateway, pool string, open func(rule, address string
 		})
 	}
 	status := g.Status()
-	if got, want := status.Pools[pool], (admin.Pool{InUse: 64, Total: 64, RuleCap: 32, Reserve: 16}); got != want {
-		t.Errorf("pool = %+v, want %+v", got, want)
+	if got := status.Pools[pool]; got.InUse != 64 || got.Total != 64 || got.RuleCap != 32 || got.Reserve != 16 {
+		t.Errorf("the pool is %+v", got)
 	}
 	shown := map[string]uint64{}
 	for name, rule := range status.Rules {
