@@ -114,6 +114,9 @@ type User struct {
 	Expires    Instant `key:"expires" help:"when access ends, such as 2030-01-31 or 2030-01-31T18:00:00+01:00"`
 	MaxFlows   int     `key:"max_flows" help:"flows held at once, TCP and UDP apart"`
 	MaxSources int     `key:"max_sources" help:"client addresses in use at once"`
+
+	// Login is a panel user's login name.
+	Login Secret
 }
 
 // Peer is a WireGuard client of the hub: a stock one or, with a token, an agent.
