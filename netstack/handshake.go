@@ -97,7 +97,7 @@ func (h *Handshake) Refuse() {
 		DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagRst | header.TCPFlagAck,
 	})
 	reset.SetChecksum(^built.transportSum(header.TCPProtocolNumber))
-	h.catcher.stack.sendRefusal(p, built, h.Remote.Addr())
+	h.catcher.stack.link.sendRefusal(p, built, h.Remote.Addr())
 }
 
 // Accept answers the SYN and waits for the sender to finish the handshake, which

@@ -29,6 +29,7 @@ type link struct {
 	acks       *ackDelayer
 	ports      *udpPorts
 	mtu        atomic.Uint32
+	narrow     narrowing
 	dispatcher atomic.Pointer[stack.NetworkDispatcher]
 
 	readMu   sync.Mutex
@@ -108,6 +109,11 @@ func (d device) Read(bufs [][]byte, sizes []int, offset int) (int, error) {
 			n += d.splitter.emit(bufs[n:], sizes[n:], offset)
 		}
 	}
+	if mtu := d.narrow.current(); mtu > 0 {
+		for i := range n {
+			clampMSS(bufs[i][offset:][:sizes[i]], mtu)
+		}
+	}
 	return n, nil
 }
 
@@ -116,6 +122,11 @@ func (d device) Write(bufs [][]byte, offset int) (int, error) {
 	dispatcher := d.dispatcher.Load()
 	if dispatcher == nil {
 		return 0, os.ErrClosed
+	}
+	if mtu := d.narrow.current(); mtu > 0 {
+		for _, buf := range bufs {
+			d.objectToSize(buf[offset:], mtu)
+		}
 	}
 	for rest := bufs; len(rest) > 0; {
 		n := d.ports.deliverRun(rest, offset)

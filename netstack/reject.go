@@ -42,14 +42,14 @@ func (u *UDPSocket) Reject(d Datagram, why Rejection) {
 	p := datagramPackets.Get().(*packet)
 	built := appendIP(p.datagram[:0], icmpFor(sender), from, sender, header.ICMPv4MinimumSize, quoted)
 	built.sealICMP(header.ICMPv4DstUnreachable, code4, header.ICMPv6DstUnreachable, code6)
-	s.sendRefusal(p, built, sender)
+	s.link.sendRefusal(p, built, sender)
 }
 
 // sendRefusal queues all of one sender's refusals as one flow, so that the
 // answers to a flood crowd out only each other.
-func (s *Stack) sendRefusal(p *packet, built plainPacket, to netip.Addr) {
+func (l *link) sendRefusal(p *packet, built plainPacket, to netip.Addr) {
 	p.datagram, p.count = built, 1
-	s.link.queue.push(datagramHash(netip.AddrPort{}, netip.AddrPortFrom(to, 0)), p)
+	l.queue.push(datagramHash(netip.AddrPort{}, netip.AddrPortFrom(to, 0)), p)
 }
 
 func isUnicast(addr netip.Addr) bool {

@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 
 	"golang.zx2c4.com/wireguard/conn"
+	"golang.zx2c4.com/wireguard/device"
 
 	"github.com/wgft/wgft/internal/udpbatch"
+	"github.com/wgft/wgft/netstack"
 )
 
 // A bind is wireguard-go's side of the socket. Unlike the stock one it sends
@@ -16,6 +18,7 @@ import (
 // fragments on a narrow path, and holds back when wireguard-go is full.
 type bind struct {
 	flight *flightControl
+	stack  *netstack.Stack
 	socket atomic.Pointer[socket]
 
 	mu   sync.Mutex
@@ -36,7 +39,7 @@ func (b *bind) Open(uint16) ([]conn.ReceiveFunc, uint16, error) {
 	if b.next == nil {
 		return nil, 0, net.ErrClosed
 	}
-	r := &receiver{socket: b.next, flight: b.flight, buffer: udpbatch.NewBuffer(), from: new(address)}
+	r := &receiver{bind: b, socket: b.next, buffer: udpbatch.NewBuffer(), from: new(address)}
 	b.socket.Store(b.next)
 	b.next = nil
 	return []conn.ReceiveFunc{r.receive}, b.port(), nil
@@ -83,8 +86,8 @@ func (b *bind) Send(bufs [][]byte, to conn.Endpoint) error {
 
 // A receiver copies from the socket's large reads into wireguard-go's buffers.
 type receiver struct {
+	bind    *bind
 	socket  *socket
-	flight  *flightControl
 	buffer  *udpbatch.Buffer
 	pending []udpbatch.Datagram
 	from    *address // of the last datagram, and most likely of the next
@@ -95,9 +98,12 @@ func (r *receiver) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (n 
 		if r.pending, err = r.socket.Read(r.buffer); err != nil {
 			return 0, err
 		}
+		if r.buffer.Fits > 0 {
+			r.bind.narrow(r.buffer.Fits)
+		}
 	}
 	n = min(len(bufs), len(r.pending))
-	r.flight.receiving(r.pending[:n])
+	r.bind.flight.receiving(r.pending[:n])
 	for i := range n {
 		d := &r.pending[i]
 		if r.from.remote != d.Remote || r.from.source() != d.Local {
@@ -107,6 +113,16 @@ func (r *receiver) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (n 
 	}
 	r.pending = r.pending[n:]
 	return n, nil
+}
+
+// narrow asks the far side for packets that fit the path whole. A stock
+// wireguard-go drops every burst that would need fragments, so only its
+// retransmissions get through.
+func (b *bind) narrow(fits int) {
+	// What a path of 1280 takes over IPv6. Anyone can send fragments, and can do no more harm than this.
+	const least = 1200
+	padded := (fits - device.MessageTransportSize) / device.PaddingMultiple * device.PaddingMultiple
+	b.stack.Narrow(max(least, padded))
 }
 
 // An address is where a peer is, and which of the host's addresses it used, so

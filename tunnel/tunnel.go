@@ -80,7 +80,7 @@ func Open(config Config, options Options) (*Tunnel, error) {
 		return nil, err
 	}
 	flight := newFlightControl(t.stack.Device(), &t.peers)
-	t.bind = &bind{flight: flight, next: socket}
+	t.bind = &bind{flight: flight, stack: t.stack, next: socket}
 	// wireguard-go reports each failed send; the State says it once.
 	debug := options.Log.Sugar().Debugf
 	t.device = device.NewDevice(flight, t.bind, &device.Logger{Verbosef: device.DiscardLogf, Errorf: debug})

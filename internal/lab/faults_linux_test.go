@@ -149,16 +149,14 @@ func TestBulkOverANarrowPath(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t, lab.Path{}, "ip")
-			// wireguard-go drops every burst that is too wide for its path. Fed
-			// single packets, it fragments them, as a kernel's WireGuard does.
-			must(s.Server.Run(lab.Command{Args: strings.Fields("ip link set wg0 gso_max_segs 1"), Root: true}))(t)
+			s := newSite(t, lab.Path{})
 			router := must(s.lab.AddHost("router"))(t)
 			check(t, router.Forward())
 			s.attach(t, s.Client, router, c.clientMTU, lab.Prefixes("203.0.113.1/25", "2001:db8:a::1/64"))
 			s.attach(t, s.Server, router, c.routeMTU, lab.Prefixes("203.0.113.129/25", "2001:db8:b::1/64"))
 			s.startAgentWith(t, s.WgQuickFile(c.endpoint, lab.ServerTunnelAddr))
-			s.roundTrip(t, "socks5", "v4.site.test", 16e6)
+			s.roundTrip(t, "socks5", "v4.site.test", bulkSize(6e6))
+			s.roundTrip(t, "socks5", "v6.site.test", bulkSize(6e6))
 		})
 	}
 }

@@ -61,9 +61,11 @@ func (c *Conn) SetMark(mark uint32) error {
 }
 
 // AllowFragments clears IPv4's don't-fragment bit, so that a narrow path works
-// even where its ICMP errors are filtered.
+// even where its ICMP errors are filtered. It also has Read note fragments.
 func (c *Conn) AllowFragments() {
 	_ = c.setOption(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DONT)
+	_ = c.setOption(unix.IPPROTO_IP, unix.IP_RECVFRAGSIZE, 1)
+	_ = c.setOption(unix.IPPROTO_IPV6, unix.IPV6_RECVFRAGSIZE, 1)
 }
 
 // mmsghdr is the kernel's struct of that name.
@@ -74,7 +76,7 @@ type mmsghdr struct {
 
 // envelope is the address and control data of one message.
 type envelope struct {
-	control [10]uint64 // words, for alignment; fits a packet info and a segment size
+	control [12]uint64 // words, for alignment; fits a packet info, a segment size and a fragment size
 	name    unix.RawSockaddrInet6
 }
 

@@ -29,6 +29,9 @@ func (c *Conn) AllowFragments() {}
 
 // A Buffer holds what one Read returns.
 type Buffer struct {
+	// Fits is always 0: only Linux tells of fragments.
+	Fits int
+
 	data  [slotSize]byte
 	batch [1]Datagram
 }

@@ -12,9 +12,16 @@ import (
 
 const slots = 32
 
+// The lengths of the IP and UDP headers together.
+const headers4, headers6 = 28, 48
+
 // A Buffer holds what one Read returns. Only the pages that datagrams have
 // touched are resident.
 type Buffer struct {
+	// Fits is the largest payload that the path takes whole, if a datagram of the
+	// last Read came in fragments, and otherwise 0.
+	Fits int
+
 	data      []byte
 	headers   [slots]mmsghdr
 	vectors   [slots]unix.Iovec
@@ -56,7 +63,7 @@ func (b *Buffer) fill(fd uintptr) bool {
 		b.headers[i].Namelen = unix.SizeofSockaddrInet6
 		b.headers[i].SetControllen(len(b.envelopes[i].controlBytes()))
 	}
-	b.filled, b.batch = 0, b.batch[:0]
+	b.filled, b.batch, b.Fits = 0, b.batch[:0], 0
 	// The socket never blocks, so the scheduler need not hear of the call.
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&b.headers)), slots, 0, 0, 0)
 	if errno != 0 {
@@ -82,6 +89,10 @@ func (b *Buffer) unpack(i int) {
 		switch {
 		case h.Level == unix.IPPROTO_UDP && h.Type == unix.UDP_GRO:
 			size = int(binary.NativeEndian.Uint32(value))
+		case h.Level == unix.IPPROTO_IP && h.Type == unix.IP_RECVFRAGSIZE:
+			b.Fits = int(binary.NativeEndian.Uint32(value)) - headers4
+		case h.Level == unix.IPPROTO_IPV6 && h.Type == unix.IPV6_RECVFRAGSIZE:
+			b.Fits = int(binary.NativeEndian.Uint32(value)) - headers6
 		case h.Level == unix.IPPROTO_IP && h.Type == unix.IP_PKTINFO:
 			d.Local = netip.AddrPortFrom(netip.AddrFrom4([4]byte(value[4:])), d.Local.Port())
 		case h.Level == unix.IPPROTO_IPV6 && h.Type == unix.IPV6_PKTINFO:
