@@ -151,9 +151,7 @@ func startWgft(b *bed, binary string, env []string) error {
 	if b.row.config != nil {
 		config = b.row.config(b)
 	}
-	err := errors.Join(
-		b.Client.WriteFile("wg0.conf", b.wgQuickFile()),
-		b.Client.WriteFile("wgft.toml", "[tunnel.wg0]\nconfig = \"wg0.conf\"\n"+config))
+	err := errors.Join(b.Client.WriteFile("wg0.conf", b.wgQuickFile()), b.writeWgftConfig(config))
 	if err != nil {
 		return err
 	}
@@ -165,6 +163,10 @@ func startWgft(b *bed, binary string, env []string) error {
 	}
 	b.measured = b.wgft.Process
 	return nil
+}
+
+func (b *bed) writeWgftConfig(rules string) error {
+	return b.Client.WriteFile("wgft.toml", "[tunnel.wg0]\nconfig = \"wg0.conf\"\n"+rules)
 }
 
 func startWireproxy(b *bed, binary string) error {

@@ -27,13 +27,8 @@ func fullPoolsConfig(b *bed) string {
 // minute after the flows have ended.
 func fullPools(b *bed) ([]float64, error) {
 	limits := resource.Limits{}.WithDefaults()
-	// Thousands of stalled sockets at the kernel's full size would exhaust its TCP memory.
-	for _, host := range []*lab.Host{b.origin, b.destination} {
-		if err := errors.Join(host.Sysctl("net.ipv4.tcp_rmem", "4096 65536 131072"), host.Sysctl("net.ipv4.tcp_wmem", "4096 16384 131072")); err != nil {
-			return nil, err
-		}
-	}
-	if err := b.awaitPools(0, 0); err != nil {
+	server, err := b.destination.ListenUDP(b.target)
+	if err = errors.Join(err, b.shrinkTCPBuffers(), b.awaitPools(0, 0)); err != nil {
 		return nil, err
 	}
 	idle, err := b.measured.Usage()
@@ -48,7 +43,7 @@ func fullPools(b *bed) ([]float64, error) {
 	if err := stall(flows); err != nil {
 		return nil, err
 	}
-	if err := b.floodUDPFlows(limits.UDPTotal); err != nil {
+	if err := b.floodUDPFlows(server, limits.UDPTotal); err != nil {
 		return nil, err
 	}
 	if err := b.awaitPools(limits.TCPTotal, limits.UDPTotal); err != nil {
@@ -64,10 +59,7 @@ func fullPools(b *bed) ([]float64, error) {
 		}
 	}
 
-	for _, f := range flows {
-		reset(f.client)
-		reset(f.server)
-	}
+	resetAll(flows)
 	if err := b.awaitPools(0, 0); err != nil {
 		return nil, err
 	}
@@ -75,6 +67,21 @@ func fullPools(b *bed) ([]float64, error) {
 	after, err := b.measured.Usage()
 	peak := float64(full.PeakRSS)
 	return []float64{peak / mib, 100 * peak / float64(limits.MemoryLimit()), float64(after.RSS-idle.RSS) / mib}, err
+}
+
+// Thousands of stalled sockets at the kernel's full size would exhaust its TCP memory.
+func (b *bed) shrinkTCPBuffers() (err error) {
+	for _, host := range []*lab.Host{b.origin, b.destination} {
+		err = errors.Join(err, host.Sysctl("net.ipv4.tcp_rmem", "4096 65536 131072"), host.Sysctl("net.ipv4.tcp_wmem", "4096 16384 131072"))
+	}
+	return err
+}
+
+func resetAll(flows []flow) {
+	for _, f := range flows {
+		reset(f.client)
+		reset(f.server)
+	}
 }
 
 func (b *bed) awaitPools(tcp, udp int) error {
@@ -138,11 +145,7 @@ func drain(conn net.Conn, length time.Duration) error {
 }
 
 // floodUDPFlows opens flows, and sends datagrams that nobody reads both ways on each.
-func (b *bed) floodUDPFlows(count int) error {
-	server, err := b.destination.ListenUDP(b.target)
-	if err != nil {
-		return err
-	}
+func (b *bed) floodUDPFlows(server *net.UDPConn, count int) (err error) {
 	clients, outside := make([]*net.UDPConn, count), make([]netip.AddrPort, count)
 	for i := range clients {
 		if clients[i], err = b.origin.ListenUDP(netip.AddrPortFrom(netip.IPv4Unspecified(), 0)); err != nil {

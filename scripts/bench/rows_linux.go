@@ -182,6 +182,14 @@ var allRows = []row{
 			cost(peakUnit, atMost(256, absolute)), cost("% of memory limit", atMost(100, absolute)), cost("MiB left after 60 s", atMost(20, absolute)),
 		},
 	},
+	{
+		name: "crowd", group: "memory", about: "crowded pools, 8,000 against 800", wgftOnly: true, once: true,
+		measure: crowdedPools,
+		metrics: []metric{
+			cost("memory ratio", atMost(1.25, absolute)), cost("time ratio", atMost(1.25, absolute)), cost("% of memory limit", atMost(100, absolute)),
+			cost("KiB/flow at 800"), cost("KiB/flow at 8,000"), cost("CPU µs/flow at 800"), cost("CPU µs/flow at 8,000"),
+		},
+	},
 
 	{
 		name: "share", group: "sharing", about: "1 flow against 30 under 4 MB/s", config: sharingConfig("", ""),
