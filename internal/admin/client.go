@@ -84,6 +84,11 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	return call[Status](ctx, c, "GET", "status", nil)
 }
 
+// Dashboard returns a link that logs in to the dashboard.
+func (c *Client) Dashboard(ctx context.Context) (Dashboard, error) {
+	return call[Dashboard](ctx, c, "GET", "dashboard", nil)
+}
+
 // Reload has the daemon read its files again.
 func (c *Client) Reload(ctx context.Context) (Applied, error) {
 	return call[Applied](ctx, c, "POST", "reload", nil)
@@ -119,7 +124,7 @@ func (c *Client) SetAltSpeed(ctx context.Context, on bool) (AltSpeed, error) {
 	return call[AltSpeed](ctx, c, "PUT", "alt-speed", AltSpeed{On: on})
 }
 
-// Usage reads the ledger. The query takes by, per, period, from and to.
+// Usage reads the ledger. The query takes by, name, per, period, from and to.
 func (c *Client) Usage(ctx context.Context, query url.Values) ([]Usage, error) {
 	return call[[]Usage](ctx, c, "GET", "usage?"+query.Encode(), nil)
 }

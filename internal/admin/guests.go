@@ -75,7 +75,7 @@ func serveGuest(host Host, w http.ResponseWriter, r *http.Request) {
 	var request GuestRequest
 	r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 	err := readBody(r, &request)
-	if _, local := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); !local {
+	if !onSocket(r) {
 		err = Errorf(http.StatusForbidden, "exec and stdio are served only on the admin socket")
 	}
 	var serve func(*Link)

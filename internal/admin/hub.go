@@ -19,6 +19,8 @@ type Hub struct {
 	Addresses []netip.Addr     `json:"addresses"`
 	Peers     int              `json:"peers"`
 	Agents    map[string]Agent `json:"agents"`
+	// AgentCount is the number of all agents, where ?top has left some out.
+	AgentCount int `json:"agent_count"`
 }
 
 // Agent is a peer that enrolled, as vpsd sees it.
@@ -26,6 +28,8 @@ type Agent struct {
 	Connected bool      `json:"connected"`
 	LastHeard time.Time `json:"last_heard,omitzero"`
 	Ephemeral bool      `json:"ephemeral,omitempty"`
+	// Node is the endpoint of the other server of the fleet that the agent is connected to.
+	Node string `json:"node,omitempty"`
 }
 
 // Joined is an agent's place at its vpsd.
@@ -52,11 +56,12 @@ type Invite struct {
 	Agents int `json:"agents"`
 }
 
-// InviteRequest makes an invite. Its secret never leaves the caller.
+// InviteRequest makes an invite. Its secret never leaves a caller who sends
+// PublicKeys; for one who does not, the daemon makes it.
 type InviteRequest struct {
 	// User is made if need be; "" is the invite's own name.
 	User       string             `json:"user,omitempty"`
-	PublicKeys []tunnel.PublicKey `json:"public_keys"`
+	PublicKeys []tunnel.PublicKey `json:"public_keys,omitzero"`
 	// Expires is zero for never.
 	Expires  time.Time `json:"expires,omitzero"`
 	Reusable bool      `json:"reusable,omitempty"`
@@ -71,14 +76,7 @@ func (c *Client) Invites(ctx context.Context) ([]Invite, error) {
 
 // Invite makes the keys of a new invite, registers them, and returns the invitation.
 func (c *Client) Invite(ctx context.Context, name string, request InviteRequest) (control.Invitation, error) {
-	invitation := control.NewInvitation(request.Reusable)
-	request.PublicKeys = invitation.PublicKeys()
-	applied, err := c.onInvite(ctx, "POST", name, request)
-	if err != nil {
-		return control.Invitation{}, err
-	}
-	invitation.HubKey = applied.Profile.HubKey
-	invitation.Endpoint, err = tunnel.ParseEndpoint(applied.Profile.Endpoint)
+	invitation, _, err := newInvitation(request, func(request InviteRequest) (Applied, error) { return c.onInvite(ctx, "POST", name, request) })
 	return invitation, err
 }
 

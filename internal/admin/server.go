@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"net/http/pprof"
 	"strconv"
@@ -23,6 +24,7 @@ const (
 type Daemon interface {
 	Host
 	Status() Status
+	Dashboard() (Dashboard, error)
 	Flows() []Flow
 	StartFlow(id uint64) error
 	MoveFlow(id uint64, position int) error
@@ -45,16 +47,29 @@ type flowMove struct {
 // Handler serves the API. It checks no credentials: its listener must.
 func Handler(d Daemon) http.Handler {
 	mux := http.NewServeMux()
-	route := func(method, path string, answer func(*http.Request) (any, error)) {
-		mux.HandleFunc(method+" "+prefix+path, func(w http.ResponseWriter, r *http.Request) {
+	for pattern, handler := range routes(d) {
+		mux.Handle(pattern, handler)
+	}
+	return mux
+}
+
+// A router adds a route that answers with JSON.
+type router func(method, path string, answer func(*http.Request) (any, error))
+
+// routes returns every route by its pattern. openapi.yaml describes each.
+func routes(d Daemon) map[string]http.HandlerFunc {
+	all := map[string]http.HandlerFunc{}
+	handle := func(method, path string, handler http.HandlerFunc) { all[method+" "+prefix+path] = handler }
+	var route router = func(method, path string, answer func(*http.Request) (any, error)) {
+		handle(method, path, func(w http.ResponseWriter, r *http.Request) {
 			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 			result, err := answer(r)
 			reply(w, result, err)
 		})
 	}
-	route("GET", "status", func(*http.Request) (any, error) { return d.Status(), nil })
+	route("GET", "status", func(r *http.Request) (any, error) { return viewStatus(d, r.URL.Query()) })
 	route("POST", "reload", func(r *http.Request) (any, error) { return d.Reload(r.Context()) })
-	route("GET", "flows", func(*http.Request) (any, error) { return d.Flows(), nil })
+	route("GET", "flows", func(r *http.Request) (any, error) { return viewFlows(d, r.URL.Query()) })
 	route("POST", "flows/{id}/start", onFlow(func(_ *http.Request, id uint64) error { return d.StartFlow(id) }))
 	route("POST", "flows/{id}/kill", onFlow(func(_ *http.Request, id uint64) error { return d.KillFlow(id) }))
 	route("POST", "flows/{id}/move", onFlow(func(r *http.Request, id uint64) error {
@@ -87,20 +102,34 @@ func Handler(d Daemon) http.Handler {
 		if err := readBody(r, &request); err != nil {
 			return nil, err
 		}
-		return d.Invite(r.Context(), r.PathValue("name"), request)
+		return invite(r.Context(), d, r.PathValue("name"), request)
 	})
 	route("DELETE", "invites/{name}", func(r *http.Request) (any, error) {
 		return struct{}{}, d.RevokeInvite(r.Context(), r.PathValue("name"))
 	})
 	for _, kind := range config.Kinds {
-		route("GET", collection(kind), func(*http.Request) (any, error) { return d.List(kind), nil })
+		route("GET", collection(kind), func(r *http.Request) (any, error) { return viewEntities(d, kind, r.URL.Query()) })
 		for verb, method := range verbMethods {
 			route(method, collection(kind)+"/{name}", onEntity(d, kind, verb))
 		}
 	}
-	mux.HandleFunc("POST "+prefix+"guests", func(w http.ResponseWriter, r *http.Request) { serveGuest(d, w, r) })
-	mux.HandleFunc("GET "+prefix+"refusals", func(w http.ResponseWriter, r *http.Request) { serveRefusals(w, r, d.Refusals()) })
-	return mux
+	route("POST", "qr", drawQR)
+	handle("GET", "openapi.yaml", serveOpenAPI)
+	route("GET", "dashboard", func(r *http.Request) (any, error) {
+		if !onSocket(r) { // or a login could renew itself for ever
+			return nil, Errorf(http.StatusForbidden, `links are given only on the admin socket; run "wgft dashboard"`)
+		}
+		return d.Dashboard()
+	})
+	handle("POST", "guests", func(w http.ResponseWriter, r *http.Request) { serveGuest(d, w, r) })
+	handle("GET", "refusals", func(w http.ResponseWriter, r *http.Request) { serveRefusals(w, r, d.Refusals()) })
+	return all
+}
+
+// onSocket reports whether the caller is one who may enter the state directory.
+func onSocket(r *http.Request) bool {
+	_, local := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return local
 }
 
 var verbMethods = map[Verb]string{Add: "POST", Set: "PATCH", Remove: "DELETE"}
@@ -116,6 +145,15 @@ func onEntity(d Daemon, kind config.Kind, verb Verb) func(*http.Request) (any, e
 			}
 		}
 		change.Verb, change.Kind, change.Name = verb, kind, r.PathValue("name")
+		// With these, whoever holds the token could test guesses at any file or variable of the host.
+		for _, key := range []string{"password_file", "password_env"} {
+			if value := change.Settings[key]; value != nil && value != "" && !onSocket(r) {
+				return nil, Errorf(http.StatusForbidden, "%s is taken only on the admin socket; send password", key)
+			}
+		}
+		if change.MakeKey {
+			return changeWithKey(r.Context(), d, change)
+		}
 		return d.Change(r.Context(), change)
 	}
 }
@@ -150,6 +188,9 @@ func reply(w http.ResponseWriter, result any, err error) {
 		}
 		w.WriteHeader(refused.Status)
 		result = refused
+	} else if part, ok := result.(page); ok {
+		w.Header().Set("X-Total-Count", strconv.Itoa(part.total))
+		result = part.items
 	}
 	_ = json.NewEncoder(w).Encode(result) // a client that left needs no answer
 }

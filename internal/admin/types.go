@@ -28,6 +28,10 @@ type Status struct {
 	AltSpeed  AltSpeed          `json:"alt_speed"`
 	Groups    map[string]Node   `json:"groups"`
 	Users     map[string]Node   `json:"users"`
+	// UserCount is the number of all users, where ?top has left some out.
+	UserCount int `json:"user_count"`
+	// Admin is the address of the admin port, if there is one.
+	Admin string `json:"admin,omitempty"`
 	// Egress holds the addresses that each direct outbound leaves from, before any NAT.
 	Egress map[string][]netip.Addr `json:"egress"`
 	// Failover holds the member that each failover gives new flows to.
@@ -64,9 +68,12 @@ func (s *Status) Unready() []string {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Rules)) {
-		if r := s.Rules[name]; r.State != RuleAccepting {
+		if r := s.Rules[name]; r.State != RuleAccepting && r.Node == "" {
 			note("rule", name, r.State, r.Error)
 		}
+	}
+	if _, open := s.Rules["panel"]; s.Panel != nil && !open {
+		note("rule", "panel", "not open", "")
 	}
 	if s.Joined != nil && !s.Joined.Connected {
 		note("agent", s.Joined.Name, "not in touch with vpsd", s.Joined.Error)
@@ -80,6 +87,8 @@ type Pool struct {
 	Total   int `json:"total"`
 	RuleCap int `json:"rule_cap"`
 	Reserve int `json:"reserve"`
+	// Rules holds the slots of each rule that draws on the pool.
+	Rules map[string]int `json:"rules"`
 }
 
 // Rule is the state of a rule's listeners.
@@ -87,6 +96,8 @@ type Rule struct {
 	State string `json:"state"`
 	Error string `json:"error,omitempty"`
 	Type  string `json:"type"`
+	// Proto is that of a forward or a published port.
+	Proto string `json:"proto,omitempty"`
 	// Listen has the port that the system chose, if the rule asked for port 0.
 	Listen   string            `json:"listen"`
 	On       string            `json:"on,omitempty"`
@@ -95,6 +106,8 @@ type Rule struct {
 	To       string            `json:"to,omitempty"`
 	Flows    int               `json:"flows"`
 	Refusals map[string]uint64 `json:"refusals"`
+	// Node is the endpoint of the other server of the fleet that serves a published port.
+	Node string `json:"node,omitempty"`
 	// Dropped counts datagrams that were allowed but could not be carried.
 	Dropped uint64 `json:"dropped"`
 }
@@ -123,6 +136,8 @@ type Peer struct {
 // Node is the root of the bandwidth tree, a group or a user. Up and Down are
 // payload since the daemon started.
 type Node struct {
+	// Parent is the group above; "" is the root.
+	Parent    string `json:"parent,omitempty"`
 	Up        uint64 `json:"up"`
 	Down      uint64 `json:"down"`
 	RawUp     uint64 `json:"raw_up"`
@@ -149,8 +164,10 @@ type Quota struct {
 
 // AltSpeed says whether the root's other limits apply, and who last switched.
 type AltSpeed struct {
-	On bool   `json:"on"`
-	By string `json:"by,omitempty"`
+	// Configured says that there is a [bandwidth.alt] to switch to.
+	Configured bool   `json:"configured"`
+	On         bool   `json:"on"`
+	By         string `json:"by,omitempty"`
 	// Until is the schedule's next change.
 	Until time.Time `json:"until,omitzero"`
 }
@@ -181,6 +198,9 @@ type Applied struct {
 	Warnings []string          `json:"warnings,omitempty"`
 	// Profile is what the peer or the invite that was changed must know of the hub.
 	Profile *peers.Profile `json:"profile,omitempty"`
+	// WGQuick and Join hold a secret that the daemon was asked to make, and does not keep.
+	WGQuick string `json:"wg_quick,omitempty"`
+	Join    string `json:"join,omitempty"`
 }
 
 // Change adds, alters or removes one stored entity.
@@ -189,6 +209,8 @@ type Change struct {
 	config.Entity
 	// Before names the stored route in front of which a route goes.
 	Before string `json:"before,omitempty"`
+	// MakeKey has the daemon make a peer's key, for a caller that cannot.
+	MakeKey bool `json:"make_key,omitempty"`
 }
 
 // Verb is what a Change does.
@@ -204,7 +226,8 @@ const (
 // UsageQuery selects and groups the ledger's rows.
 type UsageQuery struct {
 	From, To time.Time // From is included and To is not
-	ByGroup  bool      // in place of by user
+	By       string    // "user", "group" or "total"
+	Name     string    // of the one user or group to keep; "" for all
 	Per      string    // "hour", "day" or "month"; "" for one total
 }
 
@@ -215,6 +238,13 @@ type Usage struct {
 	Group  string `json:"group,omitempty"`
 	Up     uint64 `json:"up"`
 	Down   uint64 `json:"down"`
+}
+
+// Dashboard is the way into the dashboard.
+type Dashboard struct {
+	// URL logs in whoever opens it before Expires.
+	URL     string    `json:"url"`
+	Expires time.Time `json:"expires"`
 }
 
 // Error is a call that the daemon refused.

@@ -1,20 +1,22 @@
 package admin
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
 	"time"
 )
 
-// parseUsageQuery reads by, per, and either period or from and to. All days are UTC's.
+// parseUsageQuery reads by, name, per, and either period or from and to. All days are UTC's.
 func parseUsageQuery(values url.Values, now time.Time) (UsageQuery, error) {
-	by, period := values.Get("by"), values.Get("period")
-	query := UsageQuery{ByGroup: by == "group", Per: values.Get("per")}
-	from, to := values.Get("from"), values.Get("to")
+	query := UsageQuery{By: cmp.Or(values.Get("by"), "user"), Name: values.Get("name"), Per: values.Get("per")}
+	period, from, to := values.Get("period"), values.Get("from"), values.Get("to")
 	switch {
-	case !slices.Contains([]string{"", "user", "group"}, by):
-		return query, Errorf(http.StatusBadRequest, "by: want user or group; got %q", by)
+	case !slices.Contains([]string{"user", "group", "total"}, query.By):
+		return query, Errorf(http.StatusBadRequest, "by: want user, group or total; got %q", query.By)
+	case query.By == "total" && query.Name != "":
+		return query, Errorf(http.StatusBadRequest, "name goes with by=user or by=group")
 	case !slices.Contains([]string{"", "hour", "day", "month"}, query.Per):
 		return query, Errorf(http.StatusBadRequest, "per: want hour, day or month; got %q", query.Per)
 	case period != "" && from+to != "":

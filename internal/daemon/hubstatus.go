@@ -17,7 +17,8 @@ func (d *Daemon) addHubStatus(now *running, status *admin.Status) {
 		return
 	}
 	status.Hub = &admin.Hub{
-		Tunnel: hub.Tunnel, Endpoint: now.told.String(), Addresses: hub.Addresses(), Peers: len(hub.Admitted), Agents: map[string]admin.Agent{},
+		Tunnel: hub.Tunnel, Endpoint: now.told.String(), Addresses: hub.Addresses(), Peers: len(hub.Admitted),
+		Agents: map[string]admin.Agent{}, AgentCount: len(hub.Agents),
 	}
 	for name, account := range hub.Agents {
 		report := d.control.Report(account)
@@ -42,7 +43,7 @@ func (d *Daemon) addHubStatus(now *running, status *admin.Status) {
 		}
 		shown, bound := status.Rules[name]
 		if !bound {
-			shown = admin.Rule{Type: string(rule.Type), Listen: rule.Listen.String(), Agent: rule.Agent, To: rule.To.String(), Refusals: d.refusals.Totals(name)}
+			shown = admin.Rule{Type: string(rule.Type), Proto: string(rule.Proto), Listen: rule.Listen.String(), Agent: rule.Agent, To: rule.To.String(), Refusals: d.refusals.Totals(name)}
 		}
 		if problem := d.agentProblem(now, name); problem != "" && (!bound || shown.State == admin.RuleAccepting) {
 			shown.State, shown.Error = admin.RulePending, problem

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/resource"
 	"github.com/wgft/wgft/tunnel"
@@ -26,9 +27,14 @@ func (d *Daemon) Status() admin.Status {
 	for name, live := range d.doors.rules() {
 		if rule, committed := now.state.Rules[name]; committed {
 			status.Rules[name] = admin.Rule{
-				State: string(live.State), Error: errorText(live.Err), Type: string(rule.Type),
+				State: string(live.State), Error: errorText(live.Err), Type: string(rule.Type), Proto: string(rule.Proto),
 				Listen: boundTo(rule, live), On: rule.On, Via: rule.Via, Agent: rule.Agent, To: rule.To.String(),
 				Flows: live.Flows, Dropped: live.Dropped, Refusals: d.refusals.Totals(name),
+			}
+			for proto, pool := range map[config.Proto]*resource.Pool{config.TCP: d.tcp, config.UDP: d.udp} {
+				if drawsOn(rule, proto) {
+					status.Pools[string(proto)].Rules[name] = pool.RuleFlows(name)
+				}
 			}
 		}
 	}
@@ -51,15 +57,25 @@ func (d *Daemon) Status() admin.Status {
 		case meter.KindRoot:
 			status.Bandwidth = node
 		case meter.KindGroup:
+			node.Parent = now.state.Groups[account.Account.Name].Parent
 			status.Groups[account.Account.Name] = node
 		case meter.KindUser:
+			node.Parent = now.state.Users[account.Account.Name].Group
 			status.Users[account.Account.Name] = node
 		}
 	}
+	status.UserCount = len(status.Users)
+	if port := d.web.port.Load(); port != nil {
+		status.Admin = port.bound.String()
+	}
 	if d.disk.ledger != nil {
-		status.StoreError = errorText(d.disk.ledger.Err())
+		status.StoreError = cmp.Or(status.StoreError, errorText(d.disk.ledger.Err()))
 	}
 	return status
+}
+
+func drawsOn(rule config.Rule, proto config.Proto) bool {
+	return rule.Type == config.Proxy || rule.Type == config.Exit || rule.Proto == proto
 }
 
 func errorText(err error) string {
@@ -70,7 +86,7 @@ func errorText(err error) string {
 }
 
 func poolStatus(p *resource.Pool) admin.Pool {
-	return admin.Pool{InUse: p.InUse(), Total: p.Total(), RuleCap: p.RuleCap(), Reserve: p.Reserve()}
+	return admin.Pool{InUse: p.InUse(), Total: p.Total(), RuleCap: p.RuleCap(), Reserve: p.Reserve(), Rules: map[string]int{}}
 }
 
 func tunnelStatus(s tunnel.Status, key tunnel.PublicKey) admin.Tunnel {
@@ -100,7 +116,7 @@ func nodeStatus(s meter.Status) admin.Node {
 
 func (d *Daemon) altSpeed() admin.AltSpeed {
 	alt := d.tree.Alt()
-	return admin.AltSpeed{On: alt.On, By: alt.By, Until: alt.Until}
+	return admin.AltSpeed{Configured: alt.Configured, On: alt.On, By: alt.By, Until: alt.Until}
 }
 
 // SetAltSpeed switches the root's other limits, until the schedule next changes.

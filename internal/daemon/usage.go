@@ -27,10 +27,13 @@ func (d *Daemon) Usage(ctx context.Context, query admin.UsageQuery) ([]admin.Usa
 		for _, u := range accounts {
 			row := admin.Usage{Period: p.label, Up: u.Up, Down: u.Down}
 			switch {
-			case u.Account.Kind == meter.KindUser && !query.ByGroup:
+			case query.Name != "" && query.Name != u.Account.Name:
+				continue
+			case u.Account.Kind == meter.KindUser && query.By == "user":
 				row.User = u.Account.Name
-			case u.Account.Kind == meter.KindGroup && query.ByGroup:
+			case u.Account.Kind == meter.KindGroup && query.By == "group":
 				row.Group = u.Account.Name
+			case u.Account.Kind == meter.KindRoot && query.By == "total":
 			default:
 				continue
 			}

@@ -1,0 +1,128 @@
+package admin
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/wgft/wgft/internal/config"
+)
+
+// A view is the part of a long list that a caller asks for.
+type view struct {
+	most  int
+	match string // in lower case
+}
+
+func parseView(query url.Values, countKey string) (view, error) {
+	v := view{math.MaxInt, strings.ToLower(strings.TrimSpace(query.Get("match")))}
+	if text := query.Get(countKey); text != "" {
+		var err error
+		if v.most, err = strconv.Atoi(text); err != nil || v.most < 0 {
+			return v, Errorf(http.StatusBadRequest, "%s: want a whole number from 0; got %.40q", countKey, text)
+		}
+	}
+	return v, nil
+}
+
+func (v view) matches(texts ...string) bool {
+	return v.match == "" || slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), v.match) })
+}
+
+// A page is the start of a list, and the length of the whole.
+type page struct {
+	items any
+	total int
+}
+
+func firstOf[T any](items []T, most int) []T { return items[:min(most, len(items))] }
+
+// viewStatus keeps the status small however many users and peers there are.
+func viewStatus(d Daemon, query url.Values) (Status, error) {
+	v, err := parseView(query, "top")
+	if err != nil {
+		return Status{}, err
+	}
+	status := d.Status()
+	if v == (view{most: math.MaxInt}) {
+		return status, nil
+	}
+	status.Users = keepFirst(v, status.Users, busierFirst)
+	for name, t := range status.Tunnels {
+		t.Peers = slices.DeleteFunc(t.Peers, func(p Peer) bool { return !v.matches(p.Name, p.User, p.PublicKey) })
+		slices.SortStableFunc(t.Peers, func(a, b Peer) int {
+			return cmp.Or(b.LastHandshake.Compare(a.LastHandshake), cmp.Compare(a.Name, b.Name))
+		})
+		t.Peers = firstOf(t.Peers, v.most)
+		status.Tunnels[name] = t
+	}
+	if status.Hub != nil {
+		// Those of the peers that are shown, so that a caller can tell which of them are agents.
+		shown := map[string]bool{}
+		for _, peer := range status.Tunnels[status.Hub.Tunnel].Peers {
+			shown[peer.Name] = true
+		}
+		maps.DeleteFunc(status.Hub.Agents, func(name string, _ Agent) bool { return !shown[name] })
+	}
+	return status, nil
+}
+
+func busierFirst(a, b Node) int {
+	return cmp.Or(cmp.Compare(b.UpSpeed+b.DownSpeed, a.UpSpeed+a.DownSpeed), cmp.Compare(b.Up+b.Down, a.Up+a.Down))
+}
+
+func keepFirst[T any](v view, all map[string]T, order func(a, b T) int) map[string]T {
+	type entry struct {
+		name  string
+		value *T
+	}
+	entries := make([]entry, 0, len(all))
+	for name, value := range all {
+		if v.matches(name) {
+			entries = append(entries, entry{name, &value})
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(order(*a.value, *b.value), cmp.Compare(a.name, b.name)) })
+	kept := map[string]T{}
+	for _, e := range firstOf(entries, v.most) {
+		kept[e.name] = *e.value
+	}
+	return kept
+}
+
+func viewFlows(d Daemon, query url.Values) (page, error) {
+	v, err := parseView(query, "limit")
+	if err != nil {
+		return page{}, err
+	}
+	user, rule, state := query.Get("user"), query.Get("rule"), query.Get("state")
+	flows := slices.DeleteFunc(d.Flows(), func(f Flow) bool {
+		return cmp.Or(user, f.User) != f.User || cmp.Or(rule, f.Rule) != f.Rule || cmp.Or(state, f.State) != f.State ||
+			!v.matches(f.User, f.Rule, f.Src, f.Dst, f.Via)
+	})
+	switch order := query.Get("sort"); order {
+	case "", "age":
+	case "bytes":
+		slices.SortStableFunc(flows, func(a, b Flow) int { return cmp.Compare(b.Up+b.Down, a.Up+a.Down) })
+	default:
+		return page{}, Errorf(http.StatusBadRequest, "sort: want age or bytes; got %.40q", order)
+	}
+	return page{firstOf(flows, v.most), len(flows)}, nil
+}
+
+func viewEntities(d Daemon, kind config.Kind, query url.Values) (page, error) {
+	v, err := parseView(query, "limit")
+	if err != nil {
+		return page{}, err
+	}
+	list := slices.DeleteFunc(d.List(kind), func(e config.Listed) bool {
+		user, _ := e.Settings["user"].(string)
+		return !v.matches(e.Name, user)
+	})
+	return page{firstOf(list, v.most), len(list)}, nil
+}
