@@ -19,6 +19,9 @@ import (
 
 const vpsdConfig = `endpoint = "127.0.0.1:0"
 
+[admin]
+listen = "127.0.0.1:0"
+
 [rule.dns]
 type = "dns"
 on = "hub"
@@ -39,6 +42,12 @@ to = "%s"
 `
 
 const agentConfig = `allow_target = ["%s"]
+
+[admin]
+listen = "127.0.0.1:0"
+
+[bandwidth.alt]
+rate = "8Mbit"
 
 [rule.proxy]
 type = "proxy"
@@ -132,11 +141,13 @@ func runAgent(ctx context.Context, options Options, t tour) error {
 		Started: func(d *daemon.Daemon) {
 			t.agent = d
 			go func() {
-				if err := t.give(ctx); err != nil || options.Once {
-					stop(err)
-					return
+				err := t.give(ctx)
+				if err == nil && !options.Once {
+					err = t.suggest()
 				}
-				t.suggest()
+				if err != nil || options.Once {
+					stop(err)
+				}
 			}()
 		},
 	})

@@ -2,6 +2,7 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -93,13 +94,20 @@ func (t tour) sayBill(role string, d *daemon.Daemon, name string) {
 	t.say("   %-5s  %-7s  %s bytes up, %s down", role, name, humanize.Comma(int64(user.Up)), humanize.Comma(int64(user.Down)))
 }
 
-func (t tour) suggest() {
+func (t tour) suggest() error {
+	agent, agentErr := t.agent.Dashboard()
+	vpsd, vpsdErr := t.vpsd.Dashboard()
+	if err := errors.Join(agentErr, vpsdErr); err != nil {
+		return err
+	}
+	t.say("\nEach has a dashboard, and these links log in:\n   agent  %s\n   vpsd   %s", agent.URL, vpsd.URL)
 	t.say("\nBoth stay up until Ctrl-C. In another terminal, try:")
 	t.say("   curl -x socks5h://%s http://%s/", t.address("proxy"), siteName)
 	t.say("   curl -x http://guest:guest@%s -o /dev/null http://%s/mb/20", t.address("guests"), siteName)
 	t.say("   curl %s", t.published())
 	t.say("   wgft status\n   wgft refusals\n   wgft peer ls --state-dir %s", t.vpsdDir)
 	t.say("or edit %s and run wgft reload.", t.agentFile)
+	return nil
 }
 
 func (t tour) download(ctx context.Context, proxy *url.URL, megabytes int) error {
