@@ -113,7 +113,7 @@ func (d *Dir) makePrivate() error {
 
 func isOurs(name string) bool {
 	for _, pattern := range []string{
-		lockName + "*", socketName, "wgft.db*", "refusals*.log", identityName + "*", nodeName + "*", namesName + "*", "admin.token*", "panel*.json*",
+		lockName + "*", socketName, "wgft.db*", "refusals*.log", identityName + "*", nodeName + "*", namesName + "*", "admin.token*", "failed-start.json*", "panel*.json*",
 	} {
 		if ok, _ := filepath.Match(pattern, name); ok {
 			return true
