@@ -20,7 +20,10 @@ const DefaultUser = "default"
 
 // A User is what an Admission knows of one user.
 type User struct {
-	Name     string
+	Name string
+	// Login, if set, is the name to log in with, in place of Name. It is as secret
+	// as the password, and is never shown.
+	Login    string
 	Password string   // "" means that the user cannot log in
 	Groups   []string // the user's group and its ancestors
 	// Counter meters the user's flows, and says when a quota has run out.
@@ -42,6 +45,7 @@ type Admission struct {
 	mu       sync.RWMutex // taken before any account's
 	closed   bool
 	accounts map[string]*account
+	aliases  map[string]*account // by User.Login
 	peers    map[peerID]*peer
 	tunnels  map[string]*bart.Table[*peer]
 }
@@ -50,6 +54,7 @@ type Admission struct {
 type account struct {
 	admission *Admission
 	name      string
+	login     string                   // guarded by Admission.mu
 	groups    atomic.Pointer[[]string] // read for every datagram
 
 	mu       sync.Mutex
@@ -70,6 +75,7 @@ func NewAdmission() *Admission {
 	return &Admission{
 		logins:   loginLimiter{sources: newSourceTable[*failures]()},
 		accounts: map[string]*account{},
+		aliases:  map[string]*account{},
 		peers:    map[peerID]*peer{},
 		tunnels:  map[string]*bart.Table[*peer]{},
 	}
@@ -99,8 +105,19 @@ func (a *Admission) SetUser(u User) {
 			a.named.Add(1)
 		}
 	}
+	a.dropLoginLocked(acct)
+	if acct.login = u.Login; u.Login != "" {
+		a.aliases[u.Login] = acct
+	}
 	acct.groups.Store(&groups)
 	acct.update(u, digest)
+}
+
+// dropLoginLocked leaves alone a login that has passed to another user.
+func (a *Admission) dropLoginLocked(acct *account) {
+	if a.aliases[acct.login] == acct {
+		delete(a.aliases, acct.login)
+	}
 }
 
 func (acct *account) update(u User, digest secret) {
@@ -144,6 +161,7 @@ func (a *Admission) removeLocked(name, why string) {
 		return
 	}
 	delete(a.accounts, name)
+	a.dropLoginLocked(acct)
 	if name != DefaultUser {
 		a.named.Add(-1)
 	}

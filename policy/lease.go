@@ -79,31 +79,48 @@ type Permit struct {
 // there are several users, one gets half of that unless MaxFlows says otherwise.
 // Pass 0 for a rule that serves a single user. DefaultUser is never held to half.
 func (l *Lease) Admit(rule string, proto Proto, src netip.Addr, ruleCapacity int) (Permit, *Denial) {
-	acct := l.account
-	p := Permit{account: acct, rule: ruleKey{rule, proto}, source: sourceKey{peer: l.peer}}
-	if l.peer == nil {
-		p.source.addr = SourceOf(src).Addr()
-	}
-	acct.mu.Lock()
-	defer acct.mu.Unlock()
-	if d := l.Denial(); d != nil {
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	p, d := l.judgeLocked(rule, proto, src, ruleCapacity)
+	if d != nil {
 		return Permit{}, d
 	}
-	if d := acct.checkFlowsLocked(p.rule, ruleCapacity); d != nil {
-		return Permit{}, d
-	}
-	held := &acct.held
-	if n, limit := len(held.bySource), acct.settings.MaxSources; limit > 0 && n >= limit && held.bySource[p.source] == 0 {
-		return Permit{}, &Denial{Reason: UserSources, User: acct.name, sentence: func() string {
-			return fmt.Sprintf("user %q has flows from %d sources and may use %d; raise the user's max_sources", acct.name, n, limit)
-		}}
-	}
+	held := &l.account.held
 	if held.byProto == nil {
 		*held = holdings{map[Proto]int{}, map[ruleKey]int{}, map[sourceKey]int{}}
 	}
 	held.byProto[proto]++
 	held.byRule[p.rule]++
 	held.bySource[p.source]++
+	return p, nil
+}
+
+// TryAdmit returns the denial that Admit would, and counts nothing.
+func (l *Lease) TryAdmit(rule string, proto Proto, src netip.Addr, ruleCapacity int) *Denial {
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	_, d := l.judgeLocked(rule, proto, src, ruleCapacity)
+	return d
+}
+
+func (l *Lease) judgeLocked(rule string, proto Proto, src netip.Addr, ruleCapacity int) (Permit, *Denial) {
+	acct := l.account
+	p := Permit{account: acct, rule: ruleKey{rule, proto}, source: sourceKey{peer: l.peer}}
+	if l.peer == nil {
+		p.source.addr = SourceOf(src).Addr()
+	}
+	if d := l.Denial(); d != nil {
+		return p, d
+	}
+	if d := acct.checkFlowsLocked(p.rule, ruleCapacity); d != nil {
+		return p, d
+	}
+	held := &acct.held
+	if n, limit := len(held.bySource), acct.settings.MaxSources; limit > 0 && n >= limit && held.bySource[p.source] == 0 {
+		return p, &Denial{Reason: UserSources, User: acct.name, sentence: func() string {
+			return fmt.Sprintf("user %q has flows from %d sources and may use %d; raise the user's max_sources", acct.name, n, limit)
+		}}
+	}
 	return p, nil
 }
 

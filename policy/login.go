@@ -35,6 +35,9 @@ func (a *Admission) Login(src netip.Addr, user, password string) (*Lease, *Denia
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	acct, exists := a.accounts[user]
+	if !exists || acct.login != "" {
+		acct, exists = a.aliases[user]
+	}
 	if !exists {
 		acct = &nobody
 	}
@@ -49,8 +52,31 @@ func (a *Admission) Login(src netip.Addr, user, password string) (*Lease, *Denia
 	if right {
 		return acct.leaseLocked()
 	}
-	name, hasPassword := acct.name, acct.secret != secret{}
-	return nil, &Denial{Reason: AuthFailed, User: name, public: wrongLogin, sentence: func() string {
+	return nil, loginFailed(acct.name, exists, acct.secret != secret{})
+}
+
+// TryLogin returns what Login would give the named user for the right password.
+// It checks no secret, so it is for explaining and never for admitting.
+func (a *Admission) TryLogin(src netip.Addr, user string) (*Lease, *Denial) {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	acct, exists := a.accounts[user]
+	if !exists {
+		acct = &nobody
+	}
+	acct.mu.Lock()
+	defer acct.mu.Unlock()
+	if d := a.logins.attempt(SourceOf(src), guess{}, true); d != nil {
+		return nil, d
+	}
+	if acct.secret == (secret{}) {
+		return nil, loginFailed(acct.name, exists, false)
+	}
+	return acct.leaseLocked()
+}
+
+func loginFailed(name string, exists, hasPassword bool) *Denial {
+	return &Denial{Reason: AuthFailed, User: name, public: wrongLogin, sentence: func() string {
 		switch {
 		case !exists:
 			return "the login names no user; add the user or correct the client"

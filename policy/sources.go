@@ -90,6 +90,21 @@ func sourceDenied(src netip.Addr, problem string) *Denial {
 func (s *Sources) Admit(proto Proto, src netip.Addr) *Denial {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	d := s.judgeLocked(proto, src, (*rate.Limiter).Allow)
+	if d == nil {
+		s.held[heldKey{SourceOf(src).Addr(), proto}]++
+	}
+	return d
+}
+
+// TryAdmit returns what Admit would, and counts nothing.
+func (s *Sources) TryAdmit(proto Proto, src netip.Addr) *Denial {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.judgeLocked(proto, src, func(limiter *rate.Limiter) bool { return limiter.Tokens() >= 1 })
+}
+
+func (s *Sources) judgeLocked(proto Proto, src netip.Addr, allow func(*rate.Limiter) bool) *Denial {
 	if d := s.checkLocked(plainAddr(src)); d != nil {
 		return d
 	}
@@ -100,12 +115,11 @@ func (s *Sources) Admit(proto Proto, src netip.Addr) *Denial {
 			return fmt.Sprintf("source %s holds %d %s flows and may hold %d; raise the rule's flows_per_source", sourceText(source), held, proto, limit)
 		}}
 	}
-	if limit := s.perSecond; limit > 0 && !s.rateLocked(key.source).Allow() {
+	if limit := s.perSecond; limit > 0 && !allow(s.rateLocked(key.source)) {
 		return &Denial{Reason: SourceRate, sentence: func() string {
 			return fmt.Sprintf("source %s opens more than %g flows a second; raise the rule's new_flows_per_second", sourceText(source), limit)
 		}}
 	}
-	s.held[key]++
 	return nil
 }
 

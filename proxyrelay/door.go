@@ -51,6 +51,20 @@ func (d *door) Serve(client *relay.Client) {
 	s.serve()
 }
 
+// LogsIn is relay.Door's optional method.
+func (d *door) LogsIn(user string) (bool, error) { return d.auth, d.checkLogin(user, user != "") }
+
+// checkLogin judges a login by its name alone.
+func (d *door) checkLogin(name string, offered bool) error {
+	switch {
+	case !offered:
+		return errNoLogin
+	case d.user != "" && name != d.user:
+		return errOtherUser
+	}
+	return nil
+}
+
 // handshakes counts unfinished ones. Each holds a slot, so the Pool bounds the table.
 type handshakes struct {
 	mu       sync.Mutex

@@ -127,3 +127,8 @@ func (m *Manager) StopAccepting() {
 
 // Rules returns the status of each rule, by name.
 func (m *Manager) Rules() map[string]relay.RuleStatus { return m.ports.Rules() }
+
+// Explain is relay.Manager's.
+func (m *Manager) Explain(ctx context.Context, rule string, trial relay.Trial) (relay.Explanation, bool) {
+	return m.ports.Explain(ctx, rule, trial)
+}

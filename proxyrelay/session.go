@@ -123,13 +123,11 @@ func (s *session) established() {
 
 // identify returns the lease of the client's user.
 func (s *session) identify(name, password string, offered bool) (*policy.Lease, *relay.Refusal) {
-	switch {
-	case !s.auth:
+	if !s.auth {
 		return s.client.Owner()
-	case !offered:
-		return nil, s.client.Refuse(policy.AuthFailed, errNoLogin)
-	case s.user != "" && name != s.user:
-		return nil, s.client.Refuse(policy.AuthFailed, errOtherUser)
+	}
+	if err := s.checkLogin(name, offered); err != nil {
+		return nil, s.client.Refuse(policy.AuthFailed, err)
 	}
 	return s.client.Login(name, password)
 }

@@ -72,11 +72,13 @@ func (c *Client) Login(name, password string) (*policy.Lease, *Refusal) {
 // does not log in.
 func (c *Client) Owner() (*policy.Lease, *Refusal) { return c.slot.owner() }
 
-func (s slot) owner() (*policy.Lease, *Refusal) {
+func (s slot) owner() (*policy.Lease, *Refusal) { return s.checkLease(s.ownersLease()) }
+
+func (s slot) ownersLease() (*policy.Lease, *policy.Denial) {
 	if s.Tunnel != "" {
-		return s.checkLease(s.path().options.Users.PeerLease(s.Tunnel, s.src.Addr()))
+		return s.path().options.Users.PeerLease(s.Tunnel, s.src.Addr())
 	}
-	return s.checkLease(s.path().options.Users.Lease(cmp.Or(s.User, policy.DefaultUser)))
+	return s.path().options.Users.Lease(cmp.Or(s.User, policy.DefaultUser))
 }
 
 func (s slot) checkLease(lease *policy.Lease, denial *policy.Denial) (*policy.Lease, *Refusal) {

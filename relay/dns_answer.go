@@ -24,40 +24,59 @@ func (v visit) answer(ctx context.Context, query *dns.Msg) *dns.Msg {
 	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qtype == dns.TypeAXFR || query.Question[0].Qtype == dns.TypeIXFR {
 		return failure(query, dns.RcodeNotImplemented, dns.ExtendedErrorCodeNotSupported, v.refuse(BadRequest, errUnsupported, "").Public())
 	}
-	question, routing := query.Question[0], v.path().routing.Load()
-	name := routeName(question.Name)
+	reply, _, refusal := v.lookUp(ctx, query)
+	if refusal != nil {
+		if ctx.Err() == nil {
+			v.path().record(refusal)
+		}
+		if refusal.Reason == policy.Blocked {
+			return failure(query, dns.RcodeRefused, dns.ExtendedErrorCodeBlocked, refusal.Public())
+		}
+		return failure(query, dns.RcodeServerFailure, dns.ExtendedErrorCodeNetworkError, refusal.Public())
+	}
+	asked, now := query.Question[0].Name, time.Now()
+	name := routeName(asked)
+	eachAddress(reply.Answer, asked, func(addr netip.Addr, ttl time.Duration) {
+		v.path().names.add(NamedAddr{v.lease.User(), name, addr, now.Add(ttl + nameGrace)})
+	})
+	return reply
+}
+
+// lookUp returns the reply and the outbound that it came by. It records and remembers nothing.
+func (v visit) lookUp(ctx context.Context, query *dns.Msg) (reply *dns.Msg, via string, _ *Refusal) {
+	routing, name := v.path().routing.Load(), routeName(query.Question[0].Name)
+	router := routing.router
+	if v.Published {
+		router = &noRoutes
+	}
+	refuse := func(err error) *Refusal {
+		refusal := v.refusal(reasonFor(err), err)
+		refusal.User, refusal.Dst, refusal.via = v.lease.User(), policy.Destination{Name: name, Port: domainPort}, via
+		return refusal
+	}
 	q := policy.Query{User: v.lease.User(), Groups: v.lease.Groups(), Rule: v.Name, Via: v.Via, Dst: policy.Destination{Name: name, Port: likelyPort}}
 	if exit, ok := v.path().exits.Load(v.On); ok {
 		rule := exit.(*exitPort).port.binding.Load()
 		q.Rule, q.Via = rule.Name, rule.Via
 	}
-	if denial := routing.router.CheckName(q); denial != nil {
-		return failure(query, dns.RcodeRefused, dns.ExtendedErrorCodeBlocked, v.refuse(denial.Reason, denial, name).Public())
+	if denial := router.CheckName(q); denial != nil {
+		return nil, "", refuse(denial)
 	}
 
 	// A name that a route sends elsewhere is resolved there, or it would leak.
 	q.Proto = policy.TCP
 	via, flowsVia := v.Via, q.Via
-	if decision := routing.router.Decide(q); decision.Route != "" && decision.Denial == nil {
+	if decision := router.Decide(q); decision.Route != "" && decision.Denial == nil {
 		via, flowsVia = decision.Via, decision.Via
 	}
 	reply, err := v.forward(ctx, routing, via, query)
 	if err != nil {
-		refusal := v.refusal(reasonFor(err), err)
-		refusal.User, refusal.Dst, refusal.via = q.User, policy.Destination{Name: name, Port: domainPort}, via
-		if ctx.Err() == nil {
-			v.path().record(refusal)
-		}
-		return failure(query, dns.RcodeServerFailure, dns.ExtendedErrorCodeNetworkError, refusal.Public())
+		return nil, via, refuse(err)
 	}
 	if carrier := routing.outbounds[flowsVia]; carrier != nil {
 		leaveOutFamilies(reply, carrier)
 	}
-	now := time.Now()
-	eachAddress(reply.Answer, question.Name, func(addr netip.Addr, ttl time.Duration) {
-		v.path().names.add(NamedAddr{q.User, name, addr, now.Add(ttl + nameGrace)})
-	})
-	return reply
+	return reply, via, nil
 }
 
 // routeName returns a question's name as routes know it. A label with a dot or

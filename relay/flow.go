@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -103,12 +104,8 @@ func (f *Flow) Kill() { f.cancel(errKilled) }
 func (s slot) openFlow(lease *policy.Lease, dst policy.Destination) (*Flow, *Refusal) {
 	path := s.path()
 	f := &Flow{slot: s, lease: lease, dst: dst, started: time.Now(), state: Dialling}
-	capacity := path.pool(s.proto).RuleLimit()
-	if lease.User() == s.User {
-		capacity = 0 // the rule is this user's alone
-	}
 	var denial *policy.Denial
-	if f.permit, denial = lease.Admit(s.Name, s.proto, s.src.Addr(), capacity); denial != nil {
+	if f.permit, denial = lease.Admit(s.Name, s.proto, s.src.Addr(), s.capacityFor(lease)); denial != nil {
 		return nil, path.record(f.refusal(denial.Reason, denial, dst, ""))
 	}
 	f.ctx, f.cancel = context.WithCancelCause(lease)
@@ -120,6 +117,14 @@ func (s slot) openFlow(lease *policy.Lease, dst policy.Destination) (*Flow, *Ref
 	path.mu.Unlock()
 	f.recheck() // a change may have come between its slot and the list
 	return f, nil
+}
+
+// capacityFor returns the flows that a user shares with others on the rule.
+func (s slot) capacityFor(lease *policy.Lease) int {
+	if lease.User() == s.User {
+		return 0 // the rule is this user's alone
+	}
+	return s.path().pool(s.proto).RuleLimit()
 }
 
 // close undoes openFlow. If the user or the routes cut a running flow short, it
@@ -203,7 +208,9 @@ func (f *Flow) decide(router *policy.Router, dst policy.Destination) policy.Deci
 		}
 	}
 	known := f.slot.path().names.of(q.User, dst.Addr)
-	q.Names = known.list()
+	if q.Names = known.list(); f.slot.asked != "" {
+		q.Names = append(slices.Clip(q.Names), f.slot.asked)
+	}
 	decision := router.Decide(q)
 	if decision.Denial == nil && known != nil {
 		f.named.Store(known)
@@ -227,12 +234,20 @@ func (f *Flow) vet(r *route, addr netip.Addr) ([]*policy.Denial, error) {
 	if allows := f.slot.AllowTarget; allows != nil && !allows(target) {
 		return reports, targetDenied(target)
 	}
-	for _, pattern := range r.forbidden {
-		if !f.slot.Published && pattern.Matches(policy.AddrDestination(target)) {
-			return reports, ownService(target)
-		}
+	if !f.slot.Published && r.forbids(target, &f.slot.path().host) {
+		return reports, ownService(target)
 	}
 	return reports, nil
+}
+
+func (r *route) forbids(target netip.AddrPort, own *host) bool {
+	anyOwn := policy.Destination{Addr: netip.IPv4Unspecified(), Port: target.Port()}
+	for _, pattern := range r.forbidden {
+		if pattern.Matches(policy.AddrDestination(target)) || r.outbound.isDirect() && pattern.Matches(anyOwn) && own.Owns(target.Addr()) {
+			return true
+		}
+	}
+	return false
 }
 
 func targetDenied(target netip.AddrPort) error {

@@ -15,10 +15,8 @@ import (
 // has CloseWrite; if it fails, or ctx ends, the far side is reset. The error is a
 // *Refusal if the flow did not open.
 func (p *Path) Carry(ctx context.Context, rule Rule, dst policy.Destination, use func(net.Conn) error) error {
-	live := &liveRule{ctx: p.ctx, sources: policy.NewSources(policy.AdmissionLimits{})}
-	port := newPort(p, portKey{proto: policy.TCP})
+	port := p.guestPort(&Rule{Name: rule.Name, Via: rule.Via, User: rule.User})
 	defer port.close()
-	port.assign(&binding{Rule: &Rule{Name: rule.Name, Via: rule.Via, User: rule.User}, live: live, port: port})
 	port.tcpSlots.Accept()
 
 	s, refusal := port.binding.Load().admit(policy.TCP, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0))
@@ -51,6 +49,14 @@ func (p *Path) Carry(ctx context.Context, rule Rule, dst policy.Destination, use
 		tunnelled.Linger(f.ctx)
 	}
 	return nil
+}
+
+// guestPort returns a port with no socket.
+func (p *Path) guestPort(rule *Rule) *port {
+	live := &liveRule{ctx: p.ctx, sources: policy.NewSources(policy.AdmissionLimits{})}
+	port := newPort(p, portKey{proto: policy.TCP})
+	port.assign(&binding{Rule: rule, live: live, port: port, to: rule.To})
+	return port
 }
 
 // Flows returns the live flows of the manager's present rules, oldest first.

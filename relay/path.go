@@ -88,7 +88,8 @@ func (p *Path) SetRouting(router *policy.Router, outbounds map[string]*Outbound)
 
 // Forbid replaces the short list of addresses and ports that no client's flow may
 // reach, by any outbound and whatever the routes say: the program's own services.
-// It is checked on the address dialled, so patterns with names never match.
+// It is checked on the address dialled, so patterns with names never match. One
+// that holds 0.0.0.0 also holds, for direct outbounds, the host's present addresses.
 func (p *Path) Forbid(patterns []policy.Pattern) {
 	p.changeRouting(func(r *routing) { r.forbidden = slices.Clone(patterns) })
 }

@@ -147,9 +147,7 @@ func (b *binding) admit(proto policy.Proto, src netip.AddrPort) (slot, *Refusal)
 	}
 	if full, ok := s.handle().Acquire(); !ok {
 		b.live.sources.Release(proto, src.Addr())
-		refusal := s.refusal(Reason(full.Reason), nil)
-		refusal.Resource = new(full)
-		return slot{}, s.path().record(refusal)
+		return slot{}, s.path().record(s.poolRefusal(full))
 	}
 	b.live.flows.Add(1)
 	s.path().held(proto).Add(1)
@@ -174,4 +172,10 @@ func (s slot) handle() *resource.Listener {
 
 func (s slot) refusal(reason Reason, cause error) *Refusal {
 	return &Refusal{Reason: reason, Rule: s.Name, Proto: s.proto, Src: s.src, Dst: s.to, cause: cause}
+}
+
+func (s slot) poolRefusal(full resource.Refusal) *Refusal {
+	refusal := s.refusal(Reason(full.Reason), nil)
+	refusal.Resource = &full
+	return refusal
 }

@@ -54,7 +54,12 @@ type Rule struct {
 	IdleTimeout time.Duration
 }
 
-// A Door does the handshake of a proxy protocol.
+// A Door does the handshake of a proxy protocol. One that asks for a login also has
+// the method
+//
+//	LogsIn(user string) (bool, error)
+//
+// which tells a Trial whether it does, and why that user's login would be turned away.
 type Door interface {
 	// Serve runs on a goroutine of its own. When it returns, the client is
 	// closed, unless Serve has called Flow.Splice.
@@ -100,4 +105,7 @@ type binding struct {
 	live *liveRule
 	port *port
 	to   policy.Destination
+	// asked is set only in a Trial's copy: the name that DNS is taken to have given
+	// the address for.
+	asked string
 }

@@ -1,0 +1,241 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/wgft/wgft/policy"
+)
+
+// A Trial is a flow that is only asked about. It meets the code that real flows
+// meet, at this moment's load, and leaves no slot taken, no refusal recorded and
+// no byte billed. Names are looked up.
+type Trial struct {
+	// User logs in, with the right password, where the rule asks for that. Elsewhere
+	// "" is whoever the rule would bill, and any other user is supposed in their place.
+	User string
+	// Proto is the rule's own if it is zero, or else TCP.
+	Proto policy.Proto
+	// Src is the client. Without it, the limits on sources are passed over.
+	Src netip.Addr
+	// Dst picks among a forward's ports, and may be zero for the first. On other rules
+	// zero ends the trial before the route.
+	Dst policy.Destination
+	// Dial, if set, has a TCP trial go on to connect. It is given the far side.
+	Dial func(Stream) error
+}
+
+// An Explanation is what became of a Trial.
+type Explanation struct {
+	User  string
+	Proto policy.Proto
+	Dst   policy.Destination
+	// Via, Route and Pattern are those of the policy.Decision, once there is one.
+	Via     string
+	Route   string
+	Pattern policy.Pattern
+	// Addr is the address that would be dialled first, if that is known.
+	Addr  netip.Addr
+	Steps []Step
+	// Err is why the last step failed, or nil. It is a *Refusal if a real flow would leave one.
+	Err error
+}
+
+// A Step is one question on the path, and its answer.
+type Step struct {
+	Name, Text string
+	// Doubt marks a step that lets the flow pass, but not for certain or not in silence.
+	Doubt bool
+	// Reason is that of the record which the step would leave.
+	Reason Reason
+}
+
+// Explain tries a flow on the named rule. It reports false if there is no such
+// rule, or if it is a forward that does not lead to the trial's Dst.
+func (m *Manager) Explain(ctx context.Context, rule string, t Trial) (Explanation, bool) {
+	w := walk{Trial: t}
+	m.mu.Lock()
+	var chosen *port
+	for _, p := range m.ports {
+		b := p.binding.Load()
+		if b.Name == rule && (!b.to.IsValid() || !t.Dst.IsValid() || b.to == t.Dst) && (chosen == nil || b.to.Port < chosen.binding.Load().to.Port) {
+			chosen = p
+		}
+	}
+	if chosen == nil {
+		m.mu.Unlock()
+		return Explanation{}, false
+	}
+	for _, p := range m.ports {
+		// A peer is told the resolver on the usual port.
+		if b := p.binding.Load(); b.DNS != nil && p.bound() && p.key.on == chosen.key.on && p.addr.Port() == domainPort && (w.resolver == nil || b.Name < w.resolver.Name) {
+			w.resolver = b
+		}
+	}
+	b, unbound := chosen.binding.Load(), chosen.err
+	m.mu.Unlock()
+	return w.run(ctx, b, unbound), true
+}
+
+// Explain tries a flow on a rule that has no port, as those of Carry have not. If
+// the rule has both Exit and DNS, it is an exit with a resolver of its own.
+func (p *Path) Explain(ctx context.Context, rule Rule, t Trial) Explanation {
+	port := p.guestPort(&rule)
+	defer port.close()
+	w := walk{Trial: t}
+	if rule.DNS != nil {
+		w.resolver = port.binding.Load()
+	}
+	return w.run(ctx, port.binding.Load(), nil)
+}
+
+// A walk is a Trial on its way. Each step notes its answer, and reports whether
+// the walk goes on.
+type walk struct {
+	Trial
+	result   Explanation
+	slot     slot
+	lease    *policy.Lease
+	resolver *binding // the DNS rule that an exit's peers ask
+}
+
+func (w *walk) run(ctx context.Context, b *binding, unbound error) Explanation {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if b.to.IsValid() {
+		w.Dst = b.to
+	}
+	w.slot = slot{new(*b), cmp.Or(w.Proto, b.Proto, policy.TCP), netip.AddrPortFrom(w.Src, 0)}
+	w.result = Explanation{User: w.User, Proto: w.slot.proto, Dst: w.Dst}
+	switch {
+	case unbound != nil:
+		w.fail("listen", fmt.Errorf("the rule is pending: %w", unbound))
+	case b.DNS != nil && b.Exit == nil:
+		if w.admitSource(w.slot.proto) && w.identify() && w.Dst.Name != "" {
+			w.askDNS(ctx, b)
+		}
+	case w.enter() && w.Dst.IsValid():
+		w.leave(ctx)
+	}
+	return w.result
+}
+
+func (w *walk) pass(step, format string, args ...any) bool {
+	w.result.Steps = append(w.result.Steps, Step{Name: step, Text: fmt.Sprintf(format, args...)})
+	return true
+}
+
+func (w *walk) doubt(step, format string, args ...any) bool {
+	w.result.Steps = append(w.result.Steps, Step{Name: step, Text: fmt.Sprintf(format, args...), Doubt: true})
+	return true
+}
+
+func (w *walk) fail(step string, err error) bool {
+	failed := Step{Name: step, Text: err.Error()}
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		failed.Reason = refusal.Reason
+	}
+	w.result.Steps, w.result.Err = append(w.result.Steps, failed), err
+	return false
+}
+
+func (w *walk) deny(step string, denial *policy.Denial) bool {
+	return w.fail(step, w.slot.refusal(denial.Reason, denial))
+}
+
+// enter takes the steps of binding.admit, of a door's login and of slot.openFlow.
+func (w *walk) enter() bool {
+	if w.slot.Associates && w.slot.proto == policy.UDP {
+		// The association is asked for over TCP.
+		return w.takeSlot(policy.TCP) && w.identify() && w.takeSlot(policy.UDP) && w.admitUser()
+	}
+	return w.takeSlot(w.slot.proto) && w.identify() && w.admitUser()
+}
+
+func (w *walk) admitSource(proto policy.Proto) bool {
+	limits := w.slot.Admission
+	switch {
+	case len(limits.AllowFrom)+len(limits.DenyFrom)+limits.FlowsPerSource == 0 && limits.NewFlowsPerSecond == 0:
+		return w.pass("source", "the rule admits any source")
+	case !w.Src.IsValid():
+		return w.doubt("source", "the rule limits its sources, and the client's address was not given")
+	}
+	if denial := w.slot.live.sources.TryAdmit(proto, w.Src); denial != nil {
+		return w.deny("source", denial)
+	}
+	return w.pass("source", "%s is admitted", w.Src)
+}
+
+func (w *walk) takeSlot(proto policy.Proto) bool {
+	if !w.admitSource(proto) {
+		return false
+	}
+	s := slot{w.slot.binding, proto, w.slot.src}
+	if full, ok := s.handle().TryAcquire(); !ok {
+		return w.fail("budget", s.poolRefusal(full))
+	}
+	pool := s.path().pool(proto)
+	return w.pass("budget", "%d of %d %s slots are in use, %d by this rule", pool.InUse(), pool.Total(), proto, pool.RuleFlows(s.Name))
+}
+
+func (w *walk) identify() bool {
+	users := w.slot.path().options.Users
+	if door, ok := w.slot.Door.(interface{ LogsIn(string) (bool, error) }); ok {
+		if asks, err := door.LogsIn(w.User); asks && err != nil {
+			return w.fail("user", w.slot.refusal(policy.AuthFailed, err))
+		} else if asks {
+			return w.become(users.TryLogin(w.Src, w.User)) && w.pass("user", "%s, given the right password", w.whoIs())
+		}
+	}
+	if w.slot.Tunnel != "" && !w.Src.IsValid() {
+		return w.become(users.Lease(cmp.Or(w.User, policy.DefaultUser))) &&
+			w.doubt("user", "supposing that %s had a peer in tunnel %s", w.whoIs(), w.slot.Tunnel)
+	}
+	lease, denial := w.slot.ownersLease()
+	var billed string
+	if denial != nil {
+		billed = denial.User
+	} else {
+		billed = lease.User()
+	}
+	switch {
+	case w.User != "" && billed != "" && billed != w.User:
+		return w.become(users.Lease(w.User)) && w.doubt("user", "supposing that it were %s; the rule bills this client to %s", w.whoIs(), billed)
+	case !w.become(lease, denial):
+		return false
+	case w.slot.Tunnel != "":
+		return w.pass("user", "%s, whose peer has %s", w.whoIs(), w.Src)
+	}
+	return w.pass("user", "%s, with no login", w.whoIs())
+}
+
+func (w *walk) become(lease *policy.Lease, denial *policy.Denial) bool {
+	if denial != nil {
+		w.result.User = cmp.Or(denial.User, w.User)
+		return w.deny("user", denial)
+	}
+	w.lease, w.result.User = lease, lease.User()
+	return true
+}
+
+func (w *walk) whoIs() string {
+	if groups := w.lease.Groups(); len(groups) > 0 {
+		return fmt.Sprintf("%s (group %s)", w.lease.User(), strings.Join(groups, " in "))
+	}
+	return w.lease.User()
+}
+
+func (w *walk) admitUser() bool {
+	switch denial := w.lease.TryAdmit(w.slot.Name, w.slot.proto, w.Src, w.slot.capacityFor(w.lease)); {
+	case denial == nil:
+		return true
+	case denial.Reason == policy.UserSources && !w.Src.IsValid():
+		return w.doubt("user", "only from a source that is in use already: %v", denial)
+	default:
+		return w.deny("user", denial)
+	}
+}
