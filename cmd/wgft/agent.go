@@ -36,6 +36,10 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 	return cmd
 }
 
+func adminFlag(cmd *cobra.Command, args *config.Arguments) {
+	cmd.Flags().StringVar(&args.Admin, "admin", os.Getenv("WGFT_ADMIN"), "serve the dashboard, the API and the metrics on this `address`, such as 127.0.0.1:9470 (also WGFT_ADMIN)")
+}
+
 func agentCommand() *cobra.Command {
 	var args config.Arguments
 	var join string
@@ -63,7 +67,7 @@ func agentCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return daemon.Run(cmd.Context(), daemon.Options{
+			return runDaemon(cmd, args, daemon.Options{
 				Load: claiming(args, stateDir(cmd), func(clash error) error {
 					warn(cmd, []string{clash.Error()})
 					return nil
@@ -80,6 +84,7 @@ func agentCommand() *cobra.Command {
 			})
 		}),
 	}, &args)
+	adminFlag(cmd, &args)
 	wireproxy.addTo(cmd)
 	cmd.Flags().StringVar(&join, "join", "", "enrol with the `string` that \"wgft invite\" printed (also WGFT_JOIN); later starts need none")
 	return cmd

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"time"
 
@@ -96,17 +97,11 @@ func takeLeave(link *admin.Link, closed <-chan struct{}) {
 
 // explain prints the latest refusals that may be why a command failed, since all it saw was a reset.
 func (g *guest) explain(cmd *cobra.Command, user string, since time.Time) {
-	const most = 3
 	ctx, cancel := context.WithTimeout(cmd.Context(), time.Second)
 	defer cancel()
-	var lines []string
-	_ = admin.NewClient(g.dir).Refusals(ctx, false, func(r refusallog.Record) error { // this is only a courtesy
-		if r.Rule == config.ExecRule && r.User == user && !r.Time.Before(since.Truncate(time.Millisecond)) {
-			lines = append(lines, r.Msg)
-		}
-		return nil
+	query := url.Values{"rule": {config.ExecRule}, "user": {user}, "since": {since.Truncate(time.Millisecond).Format(time.RFC3339Nano)}, "limit": {"3"}}
+	_ = admin.NewClient(g.dir).ReadRefusals(ctx, query, func(r refusallog.Record) error { // this is only a courtesy
+		_, err := fmt.Fprintln(cmd.ErrOrStderr(), "wgft: refused meanwhile:", termtext.Escape(r.Msg))
+		return err
 	})
-	for _, line := range lines[max(0, len(lines)-most):] {
-		fmt.Fprintln(cmd.ErrOrStderr(), "wgft: refused meanwhile:", termtext.Escape(line))
-	}
 }

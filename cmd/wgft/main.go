@@ -33,6 +33,8 @@ func main() {
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err == nil {
 		return
+	} else if errors.Is(err, errShown) {
+		os.Exit(exitFailure)
 	}
 	for i, line := range strings.Split(strings.TrimSpace(err.Error()), "\n") {
 		if i == 0 {
@@ -56,7 +58,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().String("state-dir", os.Getenv("WGFT_STATE_DIR"), "`folder` of the admin socket, the store and refusals.log (also WGFT_STATE_DIR)")
 	addGroup(root, "Run:", demoCommand(), agentCommand(), vpsdCommand(), execCommand(), stdioCommand(), checkCommand())
-	addGroup(root, "Look at a running daemon:", statusCommand(), flowsCommand(), refusalsCommand(), usageCommand())
+	addGroup(root, "Look at a running daemon:", statusCommand(), flowsCommand(), refusalsCommand(), usageCommand(), whyCommand(), doctorCommand(), dashboardCommand())
 	changes := []*cobra.Command{reloadCommand(), altSpeedCommand(), inviteCommand()}
 	for _, kind := range config.Kinds {
 		changes = append(changes, entityCommand(kind))
@@ -78,6 +80,9 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 type runError struct{ error }
 
 func (e runError) Unwrap() error { return e.error }
+
+// errShown is a failure that the command's output has told already.
+var errShown = errors.New("see the output")
 
 // A wrongCall is a fault in the arguments that cobra could not see.
 type wrongCall struct{ error }

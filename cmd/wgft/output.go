@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -29,7 +28,7 @@ func wantsJSON(cmd *cobra.Command) bool { return cmd.Flag("json").Value.String()
 func show[T any](cmd *cobra.Command, data T, text func(io.Writer, T)) error {
 	var out bytes.Buffer
 	if wantsJSON(cmd) {
-		encoder := json.NewEncoder(&out)
+		encoder := json.NewEncoder(jsonWriter{&out})
 		encoder.SetIndent("", "  ")
 		if err := encoder.Encode(data); err != nil {
 			return err
@@ -47,26 +46,26 @@ func warn(cmd *cobra.Command, warnings []string) {
 	}
 }
 
-// A table aligns its columns, and keeps what is in its cells from acting on the terminal.
-type table struct{ w *tabwriter.Writer }
-
-func newTable(w io.Writer, headings ...any) table {
-	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
-	t.row(headings...)
-	return t
+// say prints one line, whatever is in its arguments.
+func say(w io.Writer, format string, args ...any) {
+	fmt.Fprintln(w, termtext.Escape(fmt.Sprintf(format, args...)))
 }
 
-func (t table) row(cells ...any) {
-	texts := make([]string, len(cells))
-	for i, cell := range cells {
-		if texts[i] = termtext.Escape(fmt.Sprint(cell)); texts[i] == "" {
-			texts[i] = "-"
-		}
+// hint is for a person at a terminal, and stays out of what a script reads.
+func hint(cmd *cobra.Command, format string, args ...any) {
+	if isTerminal(cmd.ErrOrStderr()) && !wantsJSON(cmd) {
+		say(cmd.ErrOrStderr(), format, args...)
 	}
-	fmt.Fprintln(t.w, strings.Join(texts, "\t"))
 }
 
-func (t table) end() { t.w.Flush() }
+// A jsonWriter takes whole JSON texts, and escapes what encoding/json leaves for a
+// terminal to act on.
+type jsonWriter struct{ io.Writer }
+
+func (w jsonWriter) Write(text []byte) (int, error) {
+	_, err := w.Writer.Write(termtext.EscapeJSON(text))
+	return len(text), err
+}
 
 func byName[T any](m map[string]T) iter.Seq2[string, T] {
 	return func(yield func(string, T) bool) {
@@ -92,4 +91,33 @@ func speed(bytesPerSecond uint64) string {
 	return humanize.SIWithDigits(float64(bytesPerSecond)*8, 1, "bit/s")
 }
 
-func age(t time.Time) string { return time.Since(t).Round(time.Second).String() }
+func number[T int | uint64](n T) string { return humanize.Comma(int64(n)) }
+
+func count[T int | uint64](n T, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+// age gives the two largest units.
+func age(t time.Time) string {
+	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
+	switch s := max(0, int64(time.Since(t)/time.Second)); {
+	case s < minute:
+		return fmt.Sprintf("%ds", s)
+	case s < hour:
+		return fmt.Sprintf("%dm%02ds", s/minute, s%minute)
+	case s < day:
+		return fmt.Sprintf("%dh%02dm", s/hour, s%hour/minute)
+	default:
+		return fmt.Sprintf("%dd%02dh", s/day, s%day/hour)
+	}
+}
+
+func ago(t time.Time) string {
+	if t.IsZero() {
+		return "never"
+	}
+	return age(t) + " ago"
+}

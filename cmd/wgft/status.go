@@ -88,7 +88,6 @@ func printStatus(w io.Writer, s admin.Status) {
 }
 
 func printRole(w io.Writer, s admin.Status) {
-	say := func(format string, args ...any) { fmt.Fprintln(w, termtext.Escape(fmt.Sprintf(format, args...))) }
 	if hub := s.Hub; hub != nil {
 		connected := 0
 		for _, agent := range hub.Agents {
@@ -96,23 +95,23 @@ func printRole(w io.Writer, s admin.Status) {
 				connected++
 			}
 		}
-		say("vpsd at %s, with %d peers; %d of its %d agents are connected", cmp.Or(hub.Endpoint, "no endpoint"), hub.Peers, connected, len(hub.Agents))
+		say(w, "vpsd at %s, with %d peers; %d of its %d agents are connected", cmp.Or(hub.Endpoint, "no endpoint"), hub.Peers, connected, len(hub.Agents))
 	}
 	if agent := s.Joined; agent != nil {
-		say("agent %s of the vpsd at %s, with the addresses %s", agent.Name, agent.Endpoint, joined(agent.Addresses))
+		say(w, "agent %s of the vpsd at %s, with the addresses %s", agent.Name, agent.Endpoint, joined(agent.Addresses))
 		if agent.Error != "" {
-			say("out of touch with vpsd: %s", agent.Error)
+			say(w, "out of touch with vpsd: %s", agent.Error)
 		}
 		for name, why := range byName(agent.Declined) {
-			say("not serving vpsd's rule %s: %s", name, why)
+			say(w, "not serving vpsd's rule %s: %s", name, why)
 		}
 	}
 	for name, active := range byName(s.Failover) {
-		say("outbound %s uses %s", name, active)
+		say(w, "outbound %s uses %s", name, active)
 	}
 	for name, addrs := range byName(s.Egress) {
 		if len(addrs) > 0 && (s.Role == string(config.VPSD) || name != config.Direct) {
-			say("egress of %s: %s", name, joined(addrs))
+			say(w, "egress of %s: %s", name, joined(addrs))
 		}
 	}
 }

@@ -30,11 +30,12 @@ func vpsdCommand() *cobra.Command {
 			return nil
 		},
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
-			return daemon.Run(cmd.Context(), daemon.Options{
+			return runDaemon(cmd, args, daemon.Options{
 				Load: args.Load, Instance: args.Name(), StateDir: stateDir(cmd), Version: version(), Stderr: cmd.ErrOrStderr(),
 			})
 		}),
 	}
 	cmd.Flags().StringVar(&args.Endpoint, "endpoint", "", "`HOST:PORT` at which peers reach this host over UDP; later starts remember it")
+	adminFlag(cmd, &args)
 	return cmd
 }

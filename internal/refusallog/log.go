@@ -17,6 +17,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"gopkg.in/natefinch/lumberjack.v2"
+
+	"github.com/wgft/wgft/internal/termtext"
 )
 
 const (
@@ -40,8 +42,11 @@ type Log struct {
 	firsts []entry // no more than the table has entries
 	totals map[string]map[string]uint64
 
+	filing sync.Mutex // held while a record goes to the file and to recent
+
 	recentMu sync.Mutex
 	recent   []Record
+	filed    []bool // whether the file took each of recent
 	written  uint64
 	more     chan struct{} // closed by the next write; nil after Close
 }
@@ -59,10 +64,18 @@ func New(file io.WriteCloser, console *zap.Logger) *Log {
 		totals: map[string]map[string]uint64{}, more: make(chan struct{}),
 	}
 	if file != nil {
-		l.lines = zapcore.NewCore(zapcore.NewJSONEncoder(zapcore.EncoderConfig{}), zapcore.AddSync(file), zap.InfoLevel)
+		l.lines = zapcore.NewCore(zapcore.NewJSONEncoder(zapcore.EncoderConfig{}), zapcore.AddSync(safeToCat{file}), zap.InfoLevel)
 	}
 	go l.run()
 	return l
+}
+
+// safeToCat takes whole lines of JSON.
+type safeToCat struct{ io.Writer }
+
+func (w safeToCat) Write(line []byte) (int, error) {
+	_, err := w.Writer.Write(termtext.EscapeJSON(line))
+	return len(line), err
 }
 
 // Add records one refusal.
@@ -126,20 +139,23 @@ func (l *Log) take(withRepeats bool) []entry {
 func (l *Log) write(due []entry) {
 	for _, e := range due {
 		record := e.event.record(e.at, e.count)
+		l.filing.Lock()
 		err := l.lines.Write(zapcore.Entry{}, record.fields())
+		l.remember(record, err == nil)
+		l.filing.Unlock()
 		if err != nil && !l.failing {
 			l.console.Error("cannot write the refusal log: " + err.Error())
 		}
 		l.failing = err != nil
-		l.remember(record)
 		l.console.Info("refusal " + record.String())
 	}
 }
 
-func (l *Log) remember(record Record) {
+func (l *Log) remember(record Record, filed bool) {
 	l.recentMu.Lock()
 	defer l.recentMu.Unlock()
-	l.recent = append(l.recent[max(0, len(l.recent)+1-recentRecords):], record)
+	oldest := max(0, len(l.recent)+1-recentRecords)
+	l.recent, l.filed = append(l.recent[oldest:], record), append(l.filed[oldest:], filed)
 	l.written++
 	close(l.more)
 	l.more = make(chan struct{})

@@ -2,9 +2,12 @@
 package termtext
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // Escape returns s with line breaks, escapes and everything else that does not
@@ -19,4 +22,21 @@ func Escape(s string) string {
 		}
 	}
 	return b.String()
+}
+
+// EscapeJSON returns a JSON text with the same value, in which what does not print
+// is written as \u escapes. Encoders leave DEL, the C1 controls and the
+// direction overrides as they are.
+func EscapeJSON(text []byte) []byte {
+	escaped := make([]byte, 0, len(text))
+	for _, r := range string(text) {
+		if r < ' ' || unicode.IsPrint(r) { // only between values
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
 }

@@ -1,0 +1,194 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/wgft/wgft/internal/refusallog"
+	"github.com/wgft/wgft/internal/suggest"
+	"github.com/wgft/wgft/internal/textfile"
+)
+
+const (
+	defaultRecords      = 1000
+	defaultDestinations = 10
+	maxRecords          = 100_000
+)
+
+// RefusalSummary adds up the refusals that a filter selects.
+type RefusalSummary struct {
+	Total   uint64            `json:"total"`
+	Reasons map[string]uint64 `json:"reasons"`
+	// Destinations are the most refused, the most first.
+	Destinations []RefusedDestination `json:"destinations"`
+}
+
+// RefusedDestination adds up the refusals of flows to one place.
+type RefusedDestination struct {
+	// Dst is "" for the refusals that came before one was known, or were folded without it.
+	Dst     string            `json:"dst"`
+	Count   uint64            `json:"count"`
+	Reasons map[string]uint64 `json:"reasons"`
+	// Users counts the different users.
+	Users int       `json:"users"`
+	Last  time.Time `json:"last"`
+}
+
+// parseRefusalQuery reads rule, user, reason, since, until and limit.
+func parseRefusalQuery(values url.Values, now time.Time, defaultLimit int) (filter refusallog.Filter, limit int, err error) {
+	filter = refusallog.Filter{Rule: values.Get("rule"), User: values.Get("user"), Reason: values.Get("reason")}
+	if known := refusallog.KindsAndReasons(); filter.Reason != "" && !slices.Contains(known, filter.Reason) {
+		return filter, 0, Errorf(http.StatusBadRequest, "reason: there is no reason or kind %s; %s", textfile.Quote(filter.Reason), suggest.Hint(filter.Reason, known))
+	}
+	if filter.Since, err = ParseMoment(values.Get("since"), now, false); err != nil {
+		return filter, 0, Errorf(http.StatusBadRequest, "since: %v", err)
+	}
+	if filter.Until, err = ParseMoment(values.Get("until"), now, true); err != nil {
+		return filter, 0, Errorf(http.StatusBadRequest, "until: %v", err)
+	}
+	if !filter.Until.IsZero() && !filter.Since.Before(filter.Until) {
+		return filter, 0, Errorf(http.StatusBadRequest, "since is not before until; swap them")
+	}
+	text := cmp.Or(values.Get("limit"), strconv.Itoa(defaultLimit))
+	if limit, err = strconv.Atoi(text); err != nil || limit < 0 || limit > maxRecords {
+		return filter, 0, Errorf(http.StatusBadRequest, "limit: want a number from 0 to %d; got %s", maxRecords, textfile.Quote(text))
+	}
+	return filter, limit, nil
+}
+
+// ParseMoment reads an age or a time, which is in now's zone unless it names one.
+// A day stands for its start or, with end, for its end. "" is the zero time.
+func ParseMoment(text string, now time.Time, end bool) (time.Time, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return time.Time{}, nil
+	}
+	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
+		return now.Add(-age), nil
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		return now.AddDate(0, 0, -int(days)), nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), now.Location()); err == nil {
+			if layout == time.DateOnly && end {
+				t = t.AddDate(0, 0, 1)
+			}
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf(`want an age such as 15m, 2h or 7d, or a time such as 2030-01-31 or "2030-01-31 18:00"; got %s`, textfile.Quote(text))
+}
+
+// streamRefusals writes past records, one to a line, and with ?follow=true those that come after.
+func streamRefusals(d Daemon) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		filter, limit, err := parseRefusalQuery(r.URL.Query(), time.Now().UTC(), defaultRecords)
+		if err != nil {
+			reply(w, nil, err)
+			return
+		}
+		follow, _ := strconv.ParseBool(r.URL.Query().Get("follow"))
+		var records []refusallog.Record
+		cursor := d.Refusals().Search(filter, func(record refusallog.Record) bool {
+			if limit > 0 {
+				records = append(records, record)
+			}
+			return len(records) < limit
+		})
+		slices.Reverse(records)
+
+		w.Header().Set("Content-Type", "application/x-ndjson")
+		encoder := json.NewEncoder(w)
+		write := func() bool {
+			return !slices.ContainsFunc(records, func(record refusallog.Record) bool { return filter.Matches(record) && encoder.Encode(record) != nil })
+		}
+		if !write() || !follow {
+			return
+		}
+		for {
+			var more <-chan struct{}
+			if records, cursor, more = d.Refusals().Since(cursor); !write() || more == nil || http.NewResponseController(w).Flush() != nil {
+				return
+			}
+			select {
+			case <-more:
+			case <-r.Context().Done():
+				return
+			}
+		}
+	}
+}
+
+func answerRefusalSummary(d Daemon) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		filter, limit, err := parseRefusalQuery(r.URL.Query(), time.Now().UTC(), defaultDestinations)
+		if err != nil {
+			return nil, err
+		}
+		return summarize(d.Refusals(), filter, limit), nil
+	}
+}
+
+func summarize(log *refusallog.Log, filter refusallog.Filter, limit int) RefusalSummary {
+	summary := RefusalSummary{Reasons: map[string]uint64{}, Destinations: []RefusedDestination{}}
+	places, visitors := map[string]int{}, map[[2]string]bool{}
+	log.Search(filter, func(r refusallog.Record) bool {
+		if _, seen := places[r.Dst]; !seen {
+			places[r.Dst] = len(summary.Destinations)
+			summary.Destinations = append(summary.Destinations, RefusedDestination{Dst: r.Dst, Reasons: map[string]uint64{}})
+		}
+		place := &summary.Destinations[places[r.Dst]]
+		summary.Total, place.Count = summary.Total+r.Count, place.Count+r.Count
+		summary.Reasons[r.Reason] += r.Count
+		place.Reasons[r.Reason] += r.Count
+		if visitor := [2]string{r.Dst, r.User}; r.User != "" && !visitors[visitor] {
+			visitors[visitor] = true
+			place.Users++
+		}
+		if r.Time.After(place.Last) {
+			place.Last = r.Time
+		}
+		return true
+	})
+	slices.SortFunc(summary.Destinations, func(a, b RefusedDestination) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Dst, b.Dst))
+	})
+	summary.Destinations = summary.Destinations[:min(limit, len(summary.Destinations))]
+	return summary
+}
+
+// ReadRefusals calls each with the records that the query selects, the oldest first.
+// With follow=true it goes on until the daemon stops or ctx ends.
+func (c *Client) ReadRefusals(ctx context.Context, query url.Values, each func(refusallog.Record) error) error {
+	answer, err := c.open(ctx, "GET", "refusals?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	defer answer.Close()
+	for decoder := json.NewDecoder(answer); ; {
+		var record refusallog.Record
+		if err := decoder.Decode(&record); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("lost the daemon: %w", err)
+		}
+		if err := each(record); err != nil {
+			return err
+		}
+	}
+}
+
+// SummarizeRefusals adds up the records that the query selects.
+func (c *Client) SummarizeRefusals(ctx context.Context, query url.Values) (RefusalSummary, error) {
+	return call[RefusalSummary](ctx, c, "GET", "refusals/summary?"+query.Encode(), nil)
+}

@@ -1,0 +1,122 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/wgft/wgft/internal/admin"
+)
+
+func (e *exam) checkHost(ctx context.Context) *chart {
+	c := &chart{subject: "host"}
+	c.checkWarnings(e.State.Warnings)
+	e.checkDescriptors(c)
+	e.checkStore(ctx, c)
+	return c
+}
+
+func (c *chart) checkWarnings(warnings []string) {
+	for _, warning := range warnings {
+		c.explained(admin.Warn, "config", warning)
+	}
+}
+
+// explained notes one of wgft's own sentences, which end in their remedy.
+func (c *chart) explained(result admin.Result, hop, sentence string) {
+	msg, remedy, _ := strings.Cut(sentence, "; ")
+	c.note(result, hop, msg, remedy)
+}
+
+func (e *exam) checkDescriptors(c *chart) {
+	const hop = "descriptors"
+	remedy := fmt.Sprintf("raise it to %d (ulimit -n, or LimitNOFILE under systemd) or lower tcp_flows and udp_flows, and restart", e.DescriptorsNeeded)
+	open, _ := os.ReadDir("/proc/self/fd") // only Linux says
+	switch {
+	case e.Descriptors == math.MaxUint64:
+		c.ok(hop, "there is no limit on open files")
+	case uint64(len(open)) >= e.Descriptors/10*9:
+		c.fail(hop, fmt.Sprintf("%d files are open, and the limit is %d", len(open), e.Descriptors), remedy)
+	case e.Descriptors < e.DescriptorsNeeded:
+		c.warn(hop, fmt.Sprintf("the limit on open files is %d, and a full budget of flows needs about %d", e.Descriptors, e.DescriptorsNeeded), remedy)
+	default:
+		c.ok(hop, "the limit on open files is %d, and a full budget of flows needs about %d", e.Descriptors, e.DescriptorsNeeded)
+	}
+}
+
+func (e *exam) checkStore(ctx context.Context, c *chart) {
+	const hop, remedy = "store", "check its disk or its database server; flows go on, and usage waits in memory until it can be written"
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if err := e.ReadStore(ctx); err != nil {
+		c.fail(hop, err.Error(), remedy)
+	} else if e.Status.StoreError != "" {
+		c.fail(hop, e.Status.StoreError, remedy)
+	} else if c.checkWritable(e.StateDir) {
+		c.ok(hop, "it can be read, and %s can be written", e.StateDir)
+	}
+}
+
+// checkWritable writes a byte, since a full disk still takes an empty file.
+func (c *chart) checkWritable(dir string) bool {
+	file, err := os.CreateTemp(dir, "lock.*") // a name that the state directory knows as its own
+	if err == nil {
+		_, err = file.WriteString("\n")
+		err = errors.Join(err, file.Close(), os.Remove(file.Name()))
+	}
+	if err != nil {
+		c.fail("store", fmt.Sprintf("cannot write in the state directory: %v", err), "free some space there, or give it to the user that wgft runs as")
+	}
+	return err == nil
+}
+
+// checkVPSD is an agent's view of the vpsd that it has joined.
+func (e *exam) checkVPSD(rule string) *chart {
+	c, joined := &chart{subject: "vpsd"}, e.Status.Joined
+	if joined == nil || rule != "" && e.State.Rules[rule].PushedAs == "" {
+		return c
+	}
+	switch {
+	case e.isDead(hubTunnel):
+		c.skip("control", "the tunnel to it is down")
+	case joined.Connected:
+		c.ok("control", "in touch with the vpsd at %s, as agent %s", joined.Endpoint, joined.Name)
+	case joined.Error == "":
+		c.warn("control", "the first call has not been answered yet", "ask again in a few seconds")
+	default:
+		c.fail("control", "out of touch with vpsd: "+joined.Error, `look for this agent in "wgft peer ls" at the vpsd; if it is gone, join again with a new invite`)
+	}
+	for _, name := range slices.Sorted(maps.Keys(joined.Declined)) {
+		if rule == "" {
+			c.explained(admin.Fail, "publish", fmt.Sprintf("not serving vpsd's rule %s: %s", name, joined.Declined[name]))
+		}
+	}
+	return c
+}
+
+func (e *exam) checkPanel(rule string) *chart {
+	c, panel := &chart{subject: "panel"}, e.Status.Panel
+	if panel == nil || rule != "" && rule != c.subject {
+		return c
+	}
+	const remedy = "check the panel, and the url, node_id and token in [panel]"
+	switch panel.State {
+	case admin.PanelUp:
+		c.ok("poll", "%s gave %d users %v ago", panel.URL, panel.Users, age(panel.Synced))
+	case admin.PanelDown:
+		c.fail("poll", panel.Error, remedy+"; the users of the last good poll stay in force")
+	default:
+		c.warn("poll", "the first poll has not ended yet", "ask again in a few seconds")
+	}
+	if panel.ReportError != "" {
+		c.fail("report", panel.ReportError, remedy)
+	}
+	c.checkWarnings(panel.Warnings)
+	return c
+}

@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/relay"
+)
+
+func (e *exam) checkOutbound(ctx context.Context, c *chart, name string) {
+	switch want := e.State.Outbounds[name]; {
+	case want.IsProxy():
+		e.checkProxy(ctx, c, name)
+	case len(want.Failover) > 0 && e.isDead(name):
+		c.skip("failover", "none of its members works")
+	case len(want.Failover) > 0:
+		c.ok("failover", "new flows use %s", e.Status.Failover[name])
+	default:
+		checkSources(c, want.Source)
+	}
+}
+
+func checkSources(c *chart, sources []config.Address) {
+	for _, source := range sources {
+		conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(source.Addr, 0)))
+		if err != nil {
+			c.fail("source", fmt.Sprintf("cannot send from %s: %v", source.Addr, bare(err)), "give this host that address, or take it out of source")
+			continue
+		}
+		conn.Close()
+		c.ok("source", "%s is an address of this host", source.Addr)
+	}
+}
+
+// checkProxy only connects, so that it cannot get an account locked.
+func (e *exam) checkProxy(ctx context.Context, c *chart, name string) {
+	want := e.State.Outbounds[name]
+	via := want.Uses()[0]
+	if e.isDead(via) {
+		c.skip("proxy", "%s, by which it is reached, is down", via)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialPatience)
+	defer cancel()
+	tried := e.Path.Explain(ctx, relay.Rule{Via: via, To: want.Proxy.Server, Published: true}, relay.Trial{Dial: func(relay.Stream) error { return nil }})
+	switch refusal, _ := errors.AsType[*relay.Refusal](tried.Err); {
+	case tried.Err == nil:
+		c.ok("proxy", "%s accepts connections through %s; the login is not tried", want.Proxy.Server, via)
+	case refusal != nil && refusal.Kind() == "dial":
+		e.dead.Store(name, true)
+		c.fail("proxy", dialFailure(refusal, via), "start the proxy, or correct the outbound's proxy and via")
+	default:
+		c.skip("proxy", "%v", tried.Err)
+	}
+}

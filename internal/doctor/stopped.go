@@ -1,0 +1,151 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/statedir"
+	"github.com/wgft/wgft/internal/store"
+)
+
+// A failedStart is what a daemon that did not start leaves in its state directory.
+type failedStart struct {
+	Time      time.Time        `json:"time"`
+	Error     string           `json:"error"`
+	Arguments config.Arguments `json:"arguments"`
+}
+
+// NoteFailedStart leaves a note for ExamineStopped, if the state directory exists.
+func NoteFailedStart(dir string, args config.Arguments, cause error) {
+	args.Fallbacks = slices.Clone(args.Fallbacks)
+	for i, file := range args.Fallbacks {
+		args.Fallbacks[i], _ = filepath.Abs(file) // it fails only without a working directory
+	}
+	if args.File != "" {
+		args.File, _ = filepath.Abs(args.File)
+	}
+	text, _ := json.Marshal(failedStart{time.Now(), cause.Error(), args}) // plain data
+	_ = statedir.WriteFile(statedir.FailedStart(dir), text)               // the cause is on stderr too
+}
+
+// ForgetFailedStart removes the note, once a daemon has started.
+func ForgetFailedStart(dir string) { _ = os.Remove(statedir.FailedStart(dir)) } // there is usually none
+
+// ExamineStopped checks what would keep the daemon of a state directory from starting
+// now. It knows the config only if a failed start has left a note. It sends nothing.
+func ExamineStopped(ctx context.Context, dir string) admin.Diagnosis {
+	var last failedStart
+	text, err := os.ReadFile(statedir.FailedStart(dir))
+	noted := err == nil && json.Unmarshal(text, &last) == nil
+
+	host := &chart{subject: "host"}
+	charts := []*chart{host}
+	if noted {
+		charts = append(charts, checkArguments(host, dir, last.Arguments)...)
+	}
+	checkStoppedStore(ctx, host, dir)
+
+	daemon := &chart{subject: "daemon"}
+	if noted {
+		daemon.fail("running", fmt.Sprintf("it is not running; its start at %s failed: %s", last.Time.Local().Format(time.DateTime), last.Error), "mend that, if it still holds, and start it again")
+	} else {
+		daemon.fail("running", "no wgft is running with the state directory "+dir, `start it with "wgft agent" or "wgft vpsd"; if it stopped by itself, its log says why`)
+	}
+	return diagnose(append(charts, daemon)...)
+}
+
+func checkStoppedStore(ctx context.Context, c *chart, dir string) {
+	if _, err := os.Stat(dir); err != nil || !c.checkWritable(dir) {
+		return
+	}
+	path, _ := filepath.Abs(filepath.Join(dir, store.FileName)) // it fails only without a working directory
+	if _, err := os.Stat(path); err != nil {
+		c.ok("store", "%s can be written", dir)
+	} else if err := store.Inspect(ctx, path); err != nil {
+		msg, remedy, found := strings.Cut(err.Error(), " and was left untouched: ")
+		if !found {
+			remedy = "give the file to the user that wgft runs as"
+		}
+		c.fail("store", msg, remedy)
+	} else {
+		c.ok("store", "%s is sound", path)
+	}
+}
+
+// checkArguments reads the config again, and tries each port that it wants on the host.
+func checkArguments(host *chart, dir string, args config.Arguments) (charts []*chart) {
+	if args.Role == config.VPSD && args.Endpoint == "" {
+		args.Endpoint = rememberedEndpoint(dir, args)
+	}
+	document, err := args.Load()
+	var state *config.State
+	if err == nil {
+		state, err = config.Check(document)
+	}
+	if err != nil {
+		host.explained(admin.Fail, "config", err.Error())
+		return nil
+	}
+	host.ok("config", "%s is valid", cmp.Or(args.File, "the command line"))
+	tryPort := func(c *chart, hop string, proto config.Proto, addr netip.AddrPort) bool {
+		var socket io.Closer
+		if proto == config.UDP {
+			socket, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
+		} else {
+			socket, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+		}
+		if err != nil {
+			c.failBind(hop, err, addr.Port(), "")
+			return false
+		}
+		socket.Close()
+		return true
+	}
+	udpPorts := map[string]uint16{config.HubTunnel: state.Endpoint.Port}
+	for name, t := range state.Tunnels {
+		udpPorts[name] = t.WireGuard.ListenPort
+	}
+	for _, name := range slices.Sorted(maps.Keys(udpPorts)) {
+		c := &chart{subject: "tunnel " + name}
+		if port := udpPorts[name]; port != 0 && tryPort(c, "udp", config.UDP, netip.AddrPortFrom(netip.Addr{}, port)) {
+			c.ok("udp", "UDP port %d is free", port)
+		}
+		charts = append(charts, c)
+	}
+	for _, name := range slices.Sorted(maps.Keys(state.Rules)) {
+		c, rule := &chart{subject: "rule " + name}, state.Rules[name]
+		free := rule.On == ""
+		for port := int(rule.Listen.First); free && port <= int(rule.Listen.Last); port++ {
+			addr := netip.AddrPortFrom(rule.Listen.Addr, uint16(port))
+			free = tryPort(c, "bind", rule.Proto, addr) && (rule.Type != config.DNS || tryPort(c, "bind", config.UDP, addr))
+		}
+		if free {
+			c.ok("bind", "%s is free", rule.Listen)
+		}
+		charts = append(charts, c)
+	}
+	return charts
+}
+
+// rememberedEndpoint returns that of vpsd's last good start, unless its file has one.
+func rememberedEndpoint(dir string, args config.Arguments) string {
+	var node struct{ Endpoint string }
+	text, _ := os.ReadFile((&statedir.Dir{Path: dir}).Node()) // a first start has none
+	if document, err := args.Load(); err != nil || !document.Endpoint.IsZero() || json.Unmarshal(text, &node) != nil {
+		return ""
+	}
+	return node.Endpoint
+}
