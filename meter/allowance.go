@@ -58,18 +58,42 @@ type quotaState struct {
 
 func (n *node) used(p Period) uint64 { return uint64(int64(n.counts.total()) + n.quota.offset[p]) }
 
-// Preload adds usage that this tree did not count, such as a ledger's record of
-// earlier runs, to the period that holds at. It does nothing if that period is over.
+// Preload says what accounts had used, up to the last [Tree.Drain], in the period
+// that holds at: a ledger's record, with earlier runs and other trees in it. It
+// does nothing if that period is over.
 func (t *Tree) Preload(period Period, at time.Time, usage []Usage) {
 	now := t.lock()
 	defer t.unlock()
 	t.followCalendarLocked(now)
 	if start, _ := period.Bounds(at); start.Equal(t.periodStart[period]) {
 		for _, u := range usage {
-			t.nodeLocked(u.Account, now).quota.offset[period] += int64(u.Up + u.Down)
+			n := t.nodeLocked(u.Account, now)
+			n.quota.offset[period] = int64(u.Up+u.Down) - int64(n.counts.drained.Up+n.counts.drained.Down)
 		}
 	}
 	t.rebuildLocked(now)
+}
+
+// AddElsewhere counts against the quotas what the same accounts moved in another
+// tree, at some time. It charges no rate, and Drain does not return it.
+func (t *Tree) AddElsewhere(at time.Time, usage []Usage) {
+	now := t.lock()
+	defer t.unlock()
+	rebuild := t.followCalendarLocked(now)
+	for _, period := range periods {
+		if start, _ := period.Bounds(at); start.Equal(t.periodStart[period]) {
+			for _, u := range usage {
+				t.nodeLocked(u.Account, now).quota.offset[period] += int64(u.Up + u.Down)
+			}
+		}
+	}
+	for _, u := range usage {
+		n := t.nodeLocked(u.Account, now)
+		rebuild = t.judgeQuotaLocked(n) && n.limits.OverQuotaRate != 0 || rebuild
+	}
+	if rebuild {
+		t.rebuildLocked(now)
+	}
 }
 
 // judgeQuotaLocked compares n's usage with its quota, tells those who listen of

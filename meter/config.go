@@ -88,10 +88,15 @@ func (c *Config) Validate() error {
 			return err
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.Users)) {
-		if err := c.validateLimits(Account{KindUser, name}, c.Users[name]); err != nil {
-			return err
+	var first string // of the faulty users, found without sorting them all
+	var fault error
+	for name, limits := range c.Users {
+		if err := c.validateLimits(Account{KindUser, name}, limits); err != nil && (fault == nil || name < first) {
+			first, fault = name, err
 		}
+	}
+	if fault != nil {
+		return fault
 	}
 	if c.Alt != nil && c.Alt.Schedule != nil {
 		return c.Alt.Schedule.validate()

@@ -1,6 +1,8 @@
 package meter
 
 import (
+	"iter"
+	"slices"
 	"sync"
 	"time"
 )
@@ -91,29 +93,40 @@ func (t *Tree) Configure(c Config) error {
 	now := t.lock()
 	defer t.unlock()
 
-	t.userRate = c.UserRate
-	t.root.limits = c.Root
-	for n := range t.nodesLocked {
-		if n.listed {
-			n.limits, n.parent, n.listed, n.wanted = Limits{}, t.root, false, false
-		}
-	}
-	list := func(a Account, limits Limits) {
-		n := t.nodeLocked(a, now)
-		n.limits, n.parent, n.listed, n.wanted = limits, t.root, true, true
+	// A change to some users' own limits leaves the rest of the tree as it is.
+	reshaped := t.userRate != c.UserRate || t.root.limits != c.Root
+	t.userRate, t.root.limits = c.UserRate, c.Root
+	var changed []*node
+	set := func(n *node, limits Limits, listed bool) {
+		n.limits, n.parent, n.listed, n.wanted = limits, t.root, listed, listed
 		if limits.Parent != "" {
 			n.parent = t.nodeLocked(Account{KindGroup, limits.Parent}, now)
 		}
+		changed, reshaped = append(changed, n), reshaped || n.user == nil
 	}
-	for name, limits := range c.Groups {
-		list(Account{KindGroup, name}, limits)
+	for kind, list := range map[Kind]map[string]Limits{KindGroup: c.Groups, KindUser: c.Users} {
+		for name, limits := range list {
+			if n := t.nodeLocked(Account{kind, name}, now); !n.listed || n.limits != limits {
+				set(n, limits, true)
+			}
+		}
 	}
-	for name, limits := range c.Users {
-		list(Account{KindUser, name}, limits)
+	for n := range t.nodesLocked {
+		list := c.Users
+		if n.user == nil {
+			list = c.Groups
+		}
+		if _, stays := list[n.account.Name]; n.listed && !stays {
+			set(n, Limits{}, false)
+		}
 	}
+	both, each := t.ratesLocked(t.root)
 	t.alt.configure(c.Alt, time.Now())
-	t.followCalendarLocked(now)
-	t.rebuildLocked(now)
+	if newBoth, newEach := t.ratesLocked(t.root); t.followCalendarLocked(now) || reshaped || both != newBoth || each != newEach {
+		t.rebuildLocked(now)
+	} else {
+		t.rebuildOnlyLocked(slices.Values(changed), now)
+	}
 	return nil
 }
 
@@ -198,15 +211,18 @@ func (t *Tree) nodeLocked(a Account, now time.Duration) *node {
 	return n
 }
 
-// rebuildLocked derives everything from the nodes' settings again. Waiting
-// transfers step out of the tree meanwhile, and keep their standing.
-func (t *Tree) rebuildLocked(now time.Duration) {
+// rebuildLocked derives everything from the nodes' settings again.
+func (t *Tree) rebuildLocked(now time.Duration) { t.rebuildOnlyLocked(t.nodesLocked, now) }
+
+// rebuildOnlyLocked does so for some nodes, which must include all below them.
+// Waiting transfers step out of the tree meanwhile, and keep their standing.
+func (t *Tree) rebuildOnlyLocked(nodes iter.Seq[*node], now time.Duration) {
 	waiting := t.allocator.withdrawAll(now)
 	t.builds++
-	for n := range t.nodesLocked {
+	for n := range nodes {
 		t.judgeQuotaLocked(n)
 	}
-	for n := range t.nodesLocked {
+	for n := range nodes {
 		t.buildLocked(n, now)
 	}
 	for _, l := range waiting {

@@ -65,7 +65,7 @@ func (u *UserCounter) OverQuota() error { return u.path.Load().overQuota() }
 
 // OnOverQuota sets the function to call when OverQuota stops being nil, so that
 // flows parked on a silent peer can be ended too. It is called with no lock held,
-// from whatever caused the change: a charge, Configure or Preload.
+// from whatever caused the change: a charge, Configure, Preload or AddElsewhere.
 func (u *UserCounter) OnOverQuota(f func()) {
 	u.tree.lock()
 	defer u.tree.unlock()
