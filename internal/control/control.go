@@ -68,6 +68,8 @@ type Membership struct {
 	DNS          []netip.Addr `json:"dns"`
 	// Ephemeral says that vpsd forgets the agent once it has gone silent.
 	Ephemeral bool `json:"ephemeral,omitempty"`
+	// Nodes are the endpoints of a fleet, any of which serves the agent.
+	Nodes []string `json:"nodes,omitempty"`
 }
 
 func (m Membership) isValid() bool {

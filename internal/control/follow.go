@@ -37,20 +37,35 @@ type Follower interface {
 func (a *Agent) Follow(ctx context.Context, id *Identity, f Follower) {
 	s := &session{agent: a, follower: f, id: id}
 	var heard time.Time // zero at first: it may have been forgotten while it was stopped
+	var search nodeSearch
 	for ctx.Err() == nil {
 		answered, err := s.syncWhileAnswered(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		f.Contact(err)
+		_, refused := errors.AsType[*Refusal](err)
+		if answered || refused {
+			search = nodeSearch{}
+		}
 		if answered {
 			heard = time.Now()
-		} else if time.Since(heard) >= rejoinAfter && s.id.Membership.Ephemeral && a.Invitation != nil && a.Invitation.keys > 1 {
+		}
+		// Its own node has had one more try since another answered: a move ends every flow.
+		if !search.found.IsZero() {
+			s.move(search.found)
+			search = nodeSearch{}
+			continue
+		}
+		if !refused && search.look(ctx, s.id) {
+			continue
+		}
+		if time.Since(heard) >= rejoinAfter && s.id.Membership.Ephemeral && a.Invitation != nil && a.Invitation.keys > 1 {
 			s.rejoin(ctx)
 			heard = time.Now()
 		}
 		wait := 100 * time.Millisecond
-		if _, refused := errors.AsType[*Refusal](err); refused {
+		if refused {
 			wait = hold
 		}
 		pause(ctx, wait+rand.N(400*time.Millisecond))
@@ -102,17 +117,23 @@ func (s *session) obey(orders Orders) error {
 		return errors.New("it gave the agent no address")
 	}
 	id := *s.id
-	id.Membership = orders.Membership
-	moved := !reflect.DeepEqual(id.Membership, s.id.Membership)
-	if !moved && reflect.DeepEqual(orders.Rules, s.rules) {
+	if id.Membership = orders.Membership; len(id.Membership.Nodes) == 0 {
+		id.Membership.Nodes = s.id.Membership.Nodes // a node that started while its store was away knows none
+	}
+	return s.become(&id, orders.Rules)
+}
+
+func (s *session) become(id *Identity, rules []Published) error {
+	changed := !reflect.DeepEqual(id, s.id)
+	if !changed && reflect.DeepEqual(rules, s.rules) {
 		return nil
 	}
-	if err := s.follower.Obey(&id, orders.Rules); err != nil {
+	if err := s.follower.Obey(id, rules); err != nil {
 		return err
 	}
-	s.id, s.rules = &id, orders.Rules
-	if moved {
-		if err := (keyring{joined: &id}).write(s.agent.File); err != nil {
+	s.id, s.rules = id, rules
+	if changed {
+		if err := (keyring{joined: id}).write(s.agent.File); err != nil {
 			s.agent.Log.Warn("cannot keep the agent's new addresses: " + err.Error())
 		}
 	}
@@ -121,8 +142,8 @@ func (s *session) obey(orders Orders) error {
 
 // rejoin enrols again under the same key, which changes nothing if vpsd still knows it.
 func (s *session) rejoin(ctx context.Context) {
-	invitation := *s.agent.Invitation
-	membership, _, err := enrolWith(ctx, s.id, invitation.key(rand.IntN(invitation.keys)), syncDialTimeout)
+	invitation, nodes := *s.agent.Invitation, append(s.id.otherNodes(), s.id.Endpoint)
+	membership, _, err := enrolWith(ctx, s.id.at(nodes[rand.IntN(len(nodes))]), invitation.key(rand.IntN(invitation.keys)), syncDialTimeout)
 	if err == nil {
 		err = s.obey(Orders{membership, s.rules})
 	}

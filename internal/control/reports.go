@@ -109,6 +109,18 @@ func (s *Server) Report(account Account) Report {
 	return Report{Heard: e.heard, Connected: time.Since(e.heard) < goneAfter, Current: e.version == version, Problems: e.problems}
 }
 
+// Connected returns the token's hash of each agent that is connected, in no order.
+func (s *Server) Connected() (hashes []string) {
+	s.reports.mu.Lock()
+	defer s.reports.mu.Unlock()
+	for hash, e := range s.reports.entries {
+		if time.Since(e.heard) < goneAfter {
+			hashes = append(hashes, hash)
+		}
+	}
+	return hashes
+}
+
 // AwaitReport waits until a connected agent has reported on its orders, or ctx ends.
 func (s *Server) AwaitReport(ctx context.Context, account Account) {
 	for s.Report(account).Connected && ctx.Err() == nil {
