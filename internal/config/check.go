@@ -13,8 +13,8 @@ import (
 // the file for that of a vpsd if it has what only a vpsd may.
 func Check(d *Document) (*State, error) {
 	file, standIn := *d, newDocument(BuiltIn, "")
-	usesHub := slices.ContainsFunc(d.Routes, func(r Route) bool { return r.Via == HubTunnel }) || len(d.AllowTargets) > 0
-	serves := len(d.Peers) > 0 || !d.Endpoint.IsZero()
+	usesHub := slices.ContainsFunc(d.Routes, func(r Route) bool { return r.Via == HubTunnel }) || len(d.AllowTargets) > 0 || d.Panel.Via == HubTunnel
+	serves := len(d.Peers) > 0 || !d.Endpoint.IsZero() || !d.Store.IsZero()
 	for _, rule := range d.Rules {
 		usesHub = usesHub || rule.On == HubTunnel || rule.Via == HubTunnel
 		serves = serves || rule.Type == Publish || rule.On == HubTunnel && (rule.Type == Exit || rule.Type == DNS) && len(d.AllowTargets) == 0

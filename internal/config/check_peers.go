@@ -32,7 +32,7 @@ func (s *State) admitPeers() error {
 		return nil
 	}
 	t := s.Tunnels[s.Hub.Tunnel]
-	r := newRoster(s.Hub, t.WireGuard.Peers)
+	r := newRoster(s.Hub, t.WireGuard.Peers, len(s.Peers))
 	for _, name := range sortedNames(s.Invites) {
 		for _, key := range s.Invites[name].PublicKeys {
 			if err := r.add(s.declared("invite", name), Holder{KindInvite, name}, key, nil, true); err != nil {
@@ -85,9 +85,10 @@ type roster struct {
 	addresses map[netip.Addr]Holder
 }
 
-func newRoster(hub *Hub, inFile []tunnel.Peer) *roster {
-	hub.Holders, hub.Enrolling = map[tunnel.PublicKey]Holder{hub.PublicKey: {}}, map[netip.Addr]tunnel.PublicKey{}
-	r := &roster{hub: hub, peers: slices.Clip(inFile), addresses: map[netip.Addr]Holder{}}
+func newRoster(hub *Hub, inFile []tunnel.Peer, room int) *roster {
+	hub.Holders, hub.Enrolling = make(map[tunnel.PublicKey]Holder, room), map[netip.Addr]tunnel.PublicKey{}
+	hub.Holders[hub.PublicKey] = Holder{}
+	r := &roster{hub: hub, peers: slices.Grow(slices.Clip(inFile), room), addresses: make(map[netip.Addr]Holder, 2*room)}
 	for _, addr := range hub.Addresses() {
 		r.addresses[addr] = Holder{}
 	}

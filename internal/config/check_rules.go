@@ -13,7 +13,7 @@ const (
 )
 
 func (s *State) checkRules() error {
-	anyPassword := false
+	anyPassword := s.Panel.IsSet()
 	for _, user := range s.Users {
 		anyPassword = anyPassword || user.Password != ""
 	}

@@ -47,16 +47,18 @@ func (s *State) checkGroups() error {
 }
 
 func (s *State) checkUsers() error {
-	for _, name := range sortedNames(s.Users) {
-		user, decl := s.Users[name], s.declared("user", name)
-		if err := cmp.Or(refer(decl, "group", "group", user.Group, s.Groups), checkAllowance(decl, user.Allowance)); err != nil {
-			return err
-		}
-		if user.Password != "" && strings.Contains(name, ":") {
-			return decl.errorf("", "a name with a colon cannot log in to an HTTP proxy; choose another")
-		}
-	}
+	err := firstFault(s.Users, func(name string, user User) error { return s.checkUser(s.declared("user", name), name, user) })
 	s.imply(policy.DefaultUser)
+	return err
+}
+
+func (s *State) checkUser(decl declaration, name string, user User) error {
+	if err := cmp.Or(refer(decl, "group", "group", user.Group, s.Groups), checkAllowance(decl, user.Allowance)); err != nil {
+		return err
+	}
+	if user.Password != "" && strings.Contains(name, ":") {
+		return decl.errorf("", "a name with a colon cannot log in to an HTTP proxy; choose another")
+	}
 	return nil
 }
 
@@ -70,8 +72,8 @@ func (s *State) imply(user string) {
 // bindPeers gives a user to each peer that can open a flow: the one who claims
 // its key, or else one named by it.
 func (s *State) bindPeers() error {
-	owners := map[tunnel.PublicKey]string{}
-	for _, name := range sortedNames(s.Users) {
+	owners := make(map[tunnel.PublicKey]string, len(s.Peers))
+	for _, name := range namesWhere(s.Users, func(u User) bool { return len(u.PublicKeys) > 0 }) {
 		for _, key := range s.Users[name].PublicKeys {
 			if other, taken := owners[key]; taken && other != name {
 				return s.declared("user", name).errorf("public_keys", "user %q has the key %s too; a peer belongs to one user", other, key)

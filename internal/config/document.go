@@ -20,6 +20,7 @@ import (
 // Document is what one source declares, with no defaults filled in.
 type Document struct {
 	Endpoint     Endpoint            `key:"endpoint"`
+	Store        StoreURL            `key:"store"`
 	AllowTargets []policy.Pattern    `key:"allow_target"`
 	Admin        Admin               `key:"admin"`
 	Panel        Panel               `key:"panel"`
@@ -42,6 +43,7 @@ type Document struct {
 
 	hubDNS []Resolver // --dns, for the tunnel of a joined agent
 	joined *joined
+	nodes  []string // the endpoints of a fleet
 	// fileTunnels are those of the wg-quick files on the command line, in order.
 	fileTunnels []string
 	origin      string           // the file's name, or another word for the source

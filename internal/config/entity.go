@@ -90,28 +90,58 @@ func (e Entity) Patched(changes Settings) Entity {
 // SettingsOf returns the settings of a Peer, an Invite or the like, secrets included.
 func SettingsOf[T any](entity T) Settings { return encode(reflect.ValueOf(entity), true).(Settings) }
 
-// FromEntities returns the Document that declares the entities. Routes keep
-// their order. The origin is the word for this source in messages.
-func FromEntities(origin string, entities []Entity) (*Document, error) {
+// Decoded is an Entity that has been read into its type, so that it need not be again.
+type Decoded struct {
+	name  string
+	value any
+}
+
+// Decode reads an entity's settings. The origin is the word for its source in messages.
+func Decode(origin string, e Entity) (Decoded, error) {
+	d := &Document{origin: origin, places: map[string]place{}}
+	holder, ok := d.entities(e.Kind)
+	if !ok {
+		return Decoded{}, d.errorf(path{string(e.Kind)}, "unknown kind; want user, group, peer, route or rule")
+	}
+	value := reflect.New(holder.Type().Elem()).Elem()
+	err := d.decode(path{string(e.Kind), e.Name}, toNode(map[string]any(e.Settings)), value)
+	return Decoded{e.Name, value.Interface()}, err
+}
+
+// FromDecoded returns the Document that declares the entities. Routes keep their order.
+func FromDecoded(origin string, entities ...Decoded) (*Document, error) {
 	d := newDocument(origin, "")
 	for _, e := range entities {
-		holder, ok := d.entities(e.Kind)
-		if !ok {
-			return nil, d.errorf(path{string(e.Kind)}, "unknown kind; want user, group, peer, route or rule")
-		}
-		at := path{string(e.Kind), e.Name}
-		value := reflect.New(holder.Type().Elem()).Elem()
-		if err := d.decode(at, toNode(map[string]any(e.Settings)), value); err != nil {
-			return nil, err
-		}
-		if route, ok := value.Interface().(Route); ok {
-			route.Name = e.Name
-			d.Routes = append(d.Routes, route)
-		} else {
-			holder.SetMapIndex(reflect.ValueOf(e.Name), value)
+		switch value := e.value.(type) {
+		case User:
+			d.Users[e.name] = value
+		case Peer:
+			d.Peers[e.name] = value
+		case Group:
+			d.Groups[e.name] = value
+		case Rule:
+			d.Rules[e.name] = value
+		case Invite:
+			d.Invites[e.name] = value
+		case HubKey:
+			d.HubKeys[e.name] = value
+		case Route:
+			value.Name = e.name
+			d.Routes = append(d.Routes, value)
 		}
 	}
 	return d, d.readPasswords()
+}
+
+// FromEntities is Decode and FromDecoded in one.
+func FromEntities(origin string, entities []Entity) (_ *Document, err error) {
+	decoded := make([]Decoded, len(entities))
+	for i, e := range entities {
+		if decoded[i], err = Decode(origin, e); err != nil {
+			return nil, err
+		}
+	}
+	return FromDecoded(origin, decoded...)
 }
 
 func toNode(value any) *node {

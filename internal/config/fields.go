@@ -153,7 +153,7 @@ func decodeScalar(text string, v reflect.Value) error {
 	} else {
 		err = decodePlain(text, v)
 	}
-	if err == nil || v.Type() == reflect.TypeFor[ProxyURL]() || strings.Contains(err.Error(), strconv.Quote(text)) {
+	if err == nil || v.Type() == reflect.TypeFor[ProxyURL]() || v.Type() == reflect.TypeFor[StoreURL]() || strings.Contains(err.Error(), strconv.Quote(text)) {
 		return err
 	}
 	return fmt.Errorf("%w; got %s", err, textfile.Quote(text))

@@ -48,10 +48,11 @@ func NewHubKey() HubKey {
 	return HubKey{Secret(tunnel.NewPrivateKey().Reveal()), CIDR{netip.PrefixFrom(netip.AddrFrom16(addr), 64)}}
 }
 
-// Remembered returns the document of an endpoint from an earlier start. Any other document's wins.
-func Remembered(endpoint Endpoint) *Document {
+// Remembered returns the document of an endpoint from an earlier start, over which
+// any other document's wins, and of the endpoints of the fleet, which agents are told.
+func Remembered(endpoint Endpoint, nodes ...string) *Document {
 	d := newDocument("the state directory", "")
-	d.Endpoint = endpoint
+	d.Endpoint, d.nodes = endpoint, nodes
 	return d
 }
 
@@ -61,6 +62,8 @@ func checkRole(d *Document) error {
 		return d.errorf(path{"allow_target"}, "this is an agent's setting; move it to the agent's config")
 	case d.Role != VPSD && !d.Endpoint.IsZero():
 		return d.errorf(path{"endpoint"}, `this is a setting of vpsd; run the file with "wgft vpsd"`)
+	case d.Role != VPSD && !d.Store.IsZero():
+		return d.errorf(path{"store"}, `this is a setting of vpsd; run the file with "wgft vpsd"`)
 	}
 	return nil
 }

@@ -126,7 +126,7 @@ func (d *Document) readTOML(name string) error {
 		}
 		d.Tunnels[name] = t
 	}
-	return d.readPasswords()
+	return cmp.Or(d.readPasswords(), d.readPanelToken())
 }
 
 func (d *Document) parse(text []byte) error {
@@ -253,5 +253,5 @@ func (d *Document) addEnvironment() error {
 			}
 		}
 	}
-	return nil
+	return d.addStoreVariable()
 }

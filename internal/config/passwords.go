@@ -10,7 +10,7 @@ const maxPassword = 255 // what a SOCKS5 login can carry
 
 // readPasswords fills in the passwords that are kept in variables and files.
 func (d *Document) readPasswords() error {
-	for _, name := range sortedNames(d.Users) {
+	for _, name := range namesWhere(d.Users, func(u User) bool { return u.PasswordEnv+u.PasswordFile != "" || len(u.Password) > maxPassword }) {
 		user := d.Users[name]
 		if err := readPassword(declaration{d, path{"user", name}}, &user); err != nil {
 			return err

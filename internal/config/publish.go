@@ -27,7 +27,7 @@ func (s *State) finishHub() error {
 	hubAddresses := hub.Addresses()
 	for _, name := range hub.Admitted {
 		if peer := s.Peers[name]; peer.IsAgent() {
-			membership := control.Membership{Name: name, Addresses: peer.Addrs(), HubAddresses: hubAddresses, DNS: hub.DNS, Ephemeral: peer.ForgetAfter != 0}
+			membership := control.Membership{Name: name, Addresses: peer.Addrs(), HubAddresses: hubAddresses, DNS: hub.DNS, Ephemeral: peer.ForgetAfter != 0, Nodes: s.nodes}
 			hub.Agents[name] = control.Account{TokenHash: string(peer.TokenHash), Orders: control.Orders{Membership: membership}}
 			for _, addr := range peer.Addresses {
 				hub.AgentNames[addr.Addr] = name

@@ -65,14 +65,21 @@ func (s *State) declared(table, name string) declaration {
 // The first gives the node's own settings; the others add entities, and their
 // routes come after its routes. Every error is an *Error.
 func Merge(first *Document, others ...*Document) (*State, error) {
-	s := &State{Document: *newDocument(first.origin, ""), sources: map[ref]*Document{}}
+	var users, peers int
+	for _, d := range append([]*Document{first}, others...) {
+		users, peers = users+len(d.Users), peers+len(d.Peers)
+	}
+	s := &State{Document: *newDocument(first.origin, ""), sources: make(map[ref]*Document, users+peers)}
+	s.Users, s.Peers = make(map[string]User, users), make(map[string]Peer, peers)
 	s.Role, s.Limits, s.Bandwidth, s.AllowTargets, s.hubDNS = first.Role, first.Limits, first.Bandwidth, first.AllowTargets, first.hubDNS
+	s.Store = first.Store
 	if err := cmp.Or(s.checkNode(first), s.checkAdmin(first), s.checkPanel(first)); err != nil {
 		return nil, err
 	}
 	for _, d := range append([]*Document{first}, others...) {
 		s.Warnings = append(s.Warnings, d.warnings...)
 		s.Endpoint, s.joined = cmp.Or(s.Endpoint, d.Endpoint), cmp.Or(s.joined, d.joined)
+		s.nodes = append(s.nodes, d.nodes...)
 		if err := cmp.Or(
 			gather(s, d, "tunnel", s.Tunnels, d.Tunnels),
 			gather(s, d, "outbound", s.Outbounds, d.Outbounds),
@@ -95,6 +102,10 @@ func Merge(first *Document, others ...*Document) (*State, error) {
 			return nil, err
 		}
 	}
+	// A panel's users come after the checks, so that nothing can refer to one and keep a ban from applying.
+	if err := s.addPanel(first, others); err != nil {
+		return nil, err
+	}
 	s.Tree = s.bandwidthTree()
 	if err := s.Tree.Validate(); err != nil {
 		return nil, &Error{Origin: first.origin, Err: err}
@@ -103,13 +114,25 @@ func Merge(first *Document, others ...*Document) (*State, error) {
 }
 
 func gather[T any](s *State, d *Document, table string, into, from map[string]T) error {
-	for _, name := range sortedNames(from) {
-		if err := s.claim(declaration{d, path{table, name}}, ref{table, name}); err != nil {
-			return err
+	return firstFault(from, func(name string, entity T) error {
+		into[name] = entity
+		return s.claim(declaration{d, path{table, name}}, ref{table, name})
+	})
+}
+
+// firstFault checks every entity, and returns the fault of the first by name.
+// It spares sorting thousands of names to find that there is none.
+func firstFault[T any](entities map[string]T, check func(name string, entity T) error) (fault error) {
+	var first string
+	for name, entity := range entities {
+		if fault != nil && name > first {
+			continue
 		}
-		into[name] = from[name]
+		if err := check(name, entity); err != nil {
+			first, fault = name, err
+		}
 	}
-	return nil
+	return fault
 }
 
 func (s *State) gatherRoutes(d *Document) error {
@@ -158,6 +181,16 @@ func CheckName(name string) error {
 func unprintable(r rune) bool { return !unicode.IsPrint(r) && !unicode.Is(unicode.Join_Control, r) }
 
 func sortedNames[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) }
+
+func namesWhere[T any](m map[string]T, matches func(T) bool) (names []string) {
+	for name, entity := range m {
+		if matches(entity) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
 
 // refer checks that a key which names an entity, if it is set, names one that exists.
 func refer[T any](decl declaration, key, table, name string, among map[string]T) error {
