@@ -19,25 +19,23 @@ import (
 // sources are everything that declares a part of the desired state.
 type sources struct {
 	file   *config.Document
-	stored []storedEntity
+	stored storedEntities
 	panel  panelSource
 	// endpoint is that of a vpsd's last start.
 	endpoint config.Endpoint
+	// nodes are the endpoints of a fleet.
+	nodes []string
 	// identity and pushed are an agent's, once it has joined a vpsd.
 	identity *control.Identity
 	pushed   []control.Published
 }
 
 func (s sources) merge() (*config.State, error) {
-	entities := make([]config.Entity, len(s.stored))
-	for i, stored := range s.stored {
-		entities[i] = stored.Entity
-	}
-	store, err := config.FromEntities(storeOrigin, entities)
+	store, err := s.stored.document()
 	if err != nil {
 		return nil, err
 	}
-	others := []*config.Document{store, config.Remembered(s.endpoint)}
+	others := []*config.Document{store, config.Remembered(s.endpoint, s.nodes...)}
 	if s.identity != nil {
 		others = append(others, config.Joined(s.identity.WireGuard(), s.identity.Membership, s.pushed))
 	}
@@ -69,7 +67,7 @@ func (d *Daemon) Reload(context.Context) (applied admin.Applied, err error) {
 	defer d.changing.Unlock()
 	next := d.running.Load().sources
 	if next.file, err = d.options.Load(); err == nil {
-		applied, err = d.apply(next, nil)
+		applied, err = d.applyWithHeld(next)
 	}
 	if err != nil {
 		d.log.Error("not reloaded, and nothing has changed: " + err.Error())
@@ -82,17 +80,20 @@ func (d *Daemon) Reload(context.Context) (applied admin.Applied, err error) {
 // apply makes the sources the running state, or changes nothing. keep, if it is
 // not nil, is the last step that may fail. The caller holds d.changing.
 func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
+	state, err := from.merge()
+	if err != nil {
+		return admin.Applied{}, err
+	}
+	return d.applyState(from, state, keep)
+}
+
+func (d *Daemon) applyState(from sources, state *config.State, keep func() error) (admin.Applied, error) {
 	select {
 	case <-d.stopping:
 		return admin.Applied{}, admin.Errorf(http.StatusServiceUnavailable, "the daemon is stopping")
 	default:
 	}
 	old := d.running.Load()
-	state, err := from.merge()
-	if err != nil {
-		return admin.Applied{}, err
-	}
-
 	tunnels, err := d.prepareTunnels(old, state)
 	if err != nil {
 		return admin.Applied{}, err
@@ -151,6 +152,11 @@ func (d *Daemon) announce(old, next *config.State, before map[string]relay.RuleS
 	}
 	if next.Limits.TCPFlows != d.limits.TCPTotal || next.Limits.UDPFlows != d.limits.UDPTotal {
 		warning := fmt.Sprintf("tcp_flows and udp_flows stay at %d and %d until wgft is restarted", d.limits.TCPTotal, d.limits.UDPTotal)
+		applied.Warnings = append(applied.Warnings, warning)
+		d.log.Warn(warning)
+	}
+	if next.Store != d.disk.url && next.Store != old.Store {
+		warning := fmt.Sprintf("the store stays %s, with the same login, until wgft is restarted", d.disk.store)
 		applied.Warnings = append(applied.Warnings, warning)
 		d.log.Warn(warning)
 	}

@@ -86,9 +86,11 @@ type Daemon struct {
 	guests  guests
 	web     web
 	panel   panelLink
+	fleet   fleet
 
 	changing sync.Mutex // held from reading running to replacing it
 	running  atomic.Pointer[running]
+	replica  replica
 	stopping chan struct{}
 }
 
@@ -121,7 +123,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 }
 
 func (d *Daemon) start(ctx context.Context, file *config.Document) error {
-	err := d.disk.open(ctx, d.options, d.tree, d.log)
+	err := d.disk.open(ctx, d.options, file.Store, d.tree, d.log)
 	d.refusals = refusallog.New(d.disk.refusals, d.log)
 	if err != nil {
 		return err
@@ -142,13 +144,14 @@ func (d *Daemon) start(ctx context.Context, file *config.Document) error {
 	if err != nil {
 		return err
 	}
-	if len(applied.Pending) > 0 && !d.doors.anyBound() && d.running.Load().calls == nil {
+	if len(applied.Pending) > 0 && !d.doors.anyBound() && d.running.Load().calls == nil && !file.Panel.IsSet() {
 		var causes []string
 		for _, name := range slices.Sorted(maps.Keys(applied.Pending)) {
 			causes = append(causes, name+": "+applied.Pending[name])
 		}
 		return fmt.Errorf("no rule can listen: %s; free the port, or choose another with --proxy or listen", strings.Join(causes, "; "))
 	}
+	d.joinFleet(ctx)
 	d.startChores()
 	return d.serveAdmin()
 }
@@ -161,7 +164,7 @@ func (d *Daemon) serveAdmin() error {
 	if err != nil {
 		return err
 	}
-	d.api.Handler, d.api.ReadHeaderTimeout = admin.Handler(d), 10*time.Second
+	d.api.Handler, d.api.ReadHeaderTimeout = admin.WithBackup(admin.Handler(d), d.backUp), 10*time.Second
 	if os.Getenv("WGFT_PPROF") == "1" {
 		d.api.Handler = admin.WithProfiles(d.api.Handler)
 	}
@@ -195,6 +198,7 @@ func (d *Daemon) close() error {
 	defer d.console.close()
 	d.chores.stop()
 	d.control.Close()
+	d.leaveFleet()
 	d.doors.stopAccepting()
 	d.path.Close()
 	d.closePanel()

@@ -15,11 +15,13 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/pgtest"
 )
 
 func TestMain(m *testing.M) {
 	// lumberjack never stops its clean-up goroutine.
-	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gopkg.in/natefinch/lumberjack%2ev2.(*Logger).millRun"))
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gopkg.in/natefinch/lumberjack%2ev2.(*Logger).millRun"),
+		goleak.Cleanup(func(status int) { pgtest.Stop(); os.Exit(status) }))
 }
 
 const (

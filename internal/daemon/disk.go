@@ -5,10 +5,12 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/ledger"
 	"github.com/wgft/wgft/internal/refusallog"
 	"github.com/wgft/wgft/internal/statedir"
@@ -19,16 +21,20 @@ import (
 const flushTimeout = 5 * time.Second
 
 // disk is what lives in the state directory. In a daemon that runs without
-// one, every field is nil; there is then no admin API to ask for them.
+// one, every field is zero; there is then no admin API to ask for them.
 type disk struct {
 	dir      *statedir.Dir
 	store    *store.Store
+	url      config.StoreURL // of the store, unless it is SQLite
+	mirror   *store.Store    // a fleet's entities, for a start while PostgreSQL is away
 	ledger   *ledger.Ledger
 	refusals io.WriteCloser
+
+	backingUp sync.Mutex
 }
 
 // open leaves in k whatever it opened, for close, even if it fails.
-func (k *disk) open(ctx context.Context, options Options, tree *meter.Tree, log *zap.Logger) error {
+func (k *disk) open(ctx context.Context, options Options, url config.StoreURL, tree *meter.Tree, log *zap.Logger) error {
 	if err := k.claim(options); err != nil {
 		if !options.StateOptional || errors.Is(err, statedir.ErrInUse) {
 			return err
@@ -40,12 +46,25 @@ func (k *disk) open(ctx context.Context, options Options, tree *meter.Tree, log 
 		log.Warn("other users can enter the state directory " + k.dir.Path + "; give wgft a folder of its own")
 	}
 	var err error
-	if k.store, err = store.Open(ctx, filepath.Join(k.dir.Path, store.FileName)); err != nil {
+	if k.url = url; url.IsZero() {
+		k.store, err = store.Open(ctx, k.storeFile(""), store.ReadWrite)
+	} else {
+		k.store, err = store.OpenPostgres(url.Reveal(), url.String(), store.ReadWrite)
+	}
+	if err != nil {
 		return err
 	}
 	k.refusals = refusallog.RotatedFile(k.dir.RefusalLog())
-	k.ledger, err = ledger.Open(ctx, k.store, tree, log)
+	if url.IsZero() {
+		k.ledger, err = ledger.Open(ctx, k.store, tree, log)
+	} else {
+		k.ledger, err = ledger.OpenShared(ctx, k.store, tree, log, k.storeFile(".usage-"+url.Hash()))
+	}
 	return err
+}
+
+func (k *disk) storeFile(suffix string) string {
+	return filepath.Join(k.dir.Path, store.FileName+suffix)
 }
 
 func (k *disk) claim(options Options) (err error) {
@@ -69,6 +88,9 @@ func (k *disk) close() error {
 	}
 	if k.store != nil {
 		errs = append(errs, k.store.Close())
+	}
+	if k.mirror != nil {
+		errs = append(errs, k.mirror.Close())
 	}
 	if k.dir != nil {
 		errs = append(errs, k.dir.Close())

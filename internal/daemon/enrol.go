@@ -44,35 +44,48 @@ func (r *running) enrolling(from netip.Addr) (key tunnel.PublicKey, holder confi
 
 // Enrol adds the peer and spends the invite in one transaction.
 func (d hubCalls) Enrol(from netip.Addr, e control.Enrolment) (control.Membership, error) {
+	// One that has joined, and did not hear or is looking for a node, needs no store.
+	if membership, joined := d.running.Load().membershipOf(e); joined {
+		return membership, nil
+	}
 	var name string
-	var isNew bool
 	_, after, err := d.edit(context.Background(), func(now *running, edit *storeEdit) (err error) {
+		if _, joined := now.membershipOf(e); joined {
+			return nil
+		}
 		_, caller := now.enrolling(from)
 		if caller.Kind == "" {
 			return control.Refusef("the invite has just been removed; ask for a new one")
-		}
-		holder := now.state.Hub.Holders[e.PublicKey]
-		if holder.Kind == config.KindPeer && control.SameHash(now.agents()[holder.Name].TokenHash, e.TokenHash) {
-			name = holder.Name // it has joined, and did not hear
-			return nil
 		}
 		if caller.Kind != config.KindInvite {
 			return control.Refusef("only an invite's key may enrol a new agent")
 		}
 		name, err = edit.enrol(now.state, caller.Name, e)
-		isNew = true
 		return err
 	})
 	if _, invalid := errors.AsType[*config.Error](err); invalid {
 		d.log.Warn("cannot enrol an agent: " + err.Error())
 		return control.Membership{}, control.Refusef("vpsd cannot take the agent; its log says why")
-	} else if err != nil {
+	} else if _, refused := errors.AsType[*control.Refusal](err); refused {
 		return control.Membership{}, err
+	} else if err != nil {
+		d.log.Warn("cannot enrol an agent yet: " + err.Error())
+		return control.Membership{}, errors.New("it cannot write to its store just now; its log says why")
 	}
-	if peer := after.state.Peers[name]; isNew {
+	if peer := after.state.Peers[name]; name != "" {
 		d.log.Info(fmt.Sprintf("agent %q joined with invite %q, as user %q, at %v", name, peer.Invite, peer.User, peer.Addresses))
 	}
-	return after.agents()[name].Orders.Membership, nil
+	membership, _ := after.membershipOf(e)
+	return membership, nil
+}
+
+func (r *running) membershipOf(e control.Enrolment) (_ control.Membership, joined bool) {
+	if r.state.Hub == nil {
+		return control.Membership{}, false
+	}
+	holder := r.state.Hub.Holders[e.PublicKey]
+	account := r.agents()[holder.Name]
+	return account.Orders.Membership, holder.Kind == config.KindPeer && control.SameHash(account.TokenHash, e.TokenHash)
 }
 
 func (e *storeEdit) enrol(state *config.State, inviteName string, agent control.Enrolment) (name string, err error) {

@@ -6,37 +6,15 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/store"
 )
 
-const storeOrigin = "store"
-
-// A storedEntity is an entity that the API added, and its place among its kind.
-type storedEntity struct {
-	config.Entity
-	position int
-}
-
-func (d *Daemon) readStored(ctx context.Context) ([]storedEntity, error) {
-	if d.disk.store == nil {
-		return nil, nil
-	}
-	rows, err := d.disk.store.Entities(ctx)
-	if err != nil {
-		return nil, err
-	}
-	stored := make([]storedEntity, len(rows))
-	for i, row := range rows {
-		stored[i].position = row.Position
-		if stored[i].Entity, err = config.ParseEntity(config.Kind(row.Kind), row.Name, row.Body); err != nil {
-			return nil, fmt.Errorf("store in %s: %w", d.disk.dir.Path, err)
-		}
-	}
-	return stored, nil
-}
+// editTimeout bounds a change, with its wait for other nodes' turns.
+const editTimeout = 20 * time.Second
 
 // List returns the entities of a kind, from every source.
 func (d *Daemon) List(kind config.Kind) []config.Listed { return d.running.Load().state.List(kind) }
@@ -64,34 +42,70 @@ func (d *Daemon) Change(ctx context.Context, change admin.Change) (admin.Applied
 	case change.Verb == admin.Remove:
 	case change.Kind == config.KindPeer:
 		applied.Profile = after.profile(after.state.Peers[change.Name].Addrs())
+	case change.Kind == config.KindRule && d.servedElsewhere(after, change.Name) != "":
+		applied.Warnings = append(applied.Warnings, fmt.Sprintf("rule %s: %s", change.Name, d.servedElsewhere(after, change.Name)))
 	case change.Kind == config.KindRule:
 		applied.Warnings = append(applied.Warnings, d.awaitAgent(ctx, after, change.Name)...)
 	}
 	return applied, nil
 }
 
-// edit is the one way to change the store. The store is written after the new
-// state has been prepared and before it is committed, so what the store holds is
-// valid, and a change that the store refuses does not happen. It returns what
-// was running when it finished.
+// edit is the one way to change the store. Writers take turns, on every node, and
+// each plans from the latest state. The store is written after the new state has
+// been prepared and before it is committed, so what the store holds is valid, and
+// a change that the store refuses does not happen. It returns what was running
+// when it finished.
 func (d *Daemon) edit(ctx context.Context, plan func(now *running, edit *storeEdit) error) (admin.Applied, *running, error) {
+	asked := time.Now()
 	d.changing.Lock()
 	defer d.changing.Unlock()
-	now := d.running.Load()
-	edit := storeEdit{entities: slices.Clone(now.stored)}
-	if err := plan(now, &edit); err != nil || len(edit.put)+len(edit.remove) == 0 {
-		return admin.Applied{}, now, err
+	if d.replica.awayAt.After(asked) { // those who queued behind a time-out do not each wait for their own
+		return admin.Applied{}, d.running.Load(), notNow(d.replica.away)
 	}
-	applied, err := d.applyEdit(ctx, now.sources, edit)
+	// A client that leaves must not leave it unknown whether the write happened.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), editTimeout)
+	defer cancel()
+	applied, err := d.takeTurn(ctx, plan)
+	if errors.Is(err, store.ErrAway) {
+		d.replica.away, d.replica.awayAt = err, time.Now()
+		err = notNow(err)
+	}
 	return applied, d.running.Load(), err
 }
 
-func (d *Daemon) applyEdit(ctx context.Context, from sources, edit storeEdit) (admin.Applied, error) {
-	from.stored = edit.entities
-	return d.apply(from, func() error {
-		// A client that leaves must not leave it unknown whether the write happened.
-		return d.disk.store.ChangeEntities(context.WithoutCancel(ctx), edit.put, edit.remove)
-	})
+func notNow(away error) error {
+	if errors.Is(away, store.ErrInDoubt) {
+		return admin.Errorf(http.StatusServiceUnavailable, "%v; look again once it is back", away)
+	}
+	return admin.Errorf(http.StatusServiceUnavailable, "nothing was changed: %v; flows and known peers go on, so try again once it is back", away)
+}
+
+func (d *Daemon) takeTurn(ctx context.Context, plan func(now *running, edit *storeEdit) error) (admin.Applied, error) {
+	turn, err := d.disk.store.Edit(ctx, d.replica.at())
+	if err != nil {
+		return admin.Applied{}, err
+	}
+	defer turn.End()
+	if err := d.catchUp(turn.Missed); err != nil {
+		return admin.Applied{}, err
+	}
+	if fault := d.replica.heldFault(); fault != nil {
+		return admin.Applied{}, admin.Errorf(http.StatusConflict, "nothing was changed: %v", fault)
+	}
+	now := d.running.Load()
+	edit := storeEdit{stored: now.stored}
+	if err := plan(now, &edit); err != nil || len(edit.rows) == 0 {
+		return admin.Applied{}, err
+	}
+	return d.applyRows(edit.rows, func() error { return d.commit(ctx, turn, edit.rows) })
+}
+
+func (d *Daemon) commit(ctx context.Context, turn *store.Edit, rows []store.Entity) error {
+	made, err := turn.Commit(ctx, rows)
+	if err == nil {
+		d.replica.revision.Store(&made.To)
+	}
+	return err
 }
 
 // change makes an API call's change, and what follows from it for other entities.
@@ -117,82 +131,75 @@ func (e *storeEdit) change(state *config.State, change admin.Change) (err error)
 	return e.make(change)
 }
 
-// A storeEdit is the stored entities after a change, and the rows that differ.
+// A storeEdit collects the rows that a change writes. It names each entity once.
 type storeEdit struct {
-	entities    []storedEntity
-	put, remove []store.Entity
-}
-
-func (e *storeEdit) find(kind config.Kind, name string) int {
-	return slices.IndexFunc(e.entities, func(s storedEntity) bool { return s.Kind == kind && s.Name == name })
+	stored storedEntities // before the change
+	rows   []store.Entity
 }
 
 func (e *storeEdit) make(change admin.Change) error {
-	entity := storedEntity{Entity: config.Entity{Kind: change.Kind, Name: change.Name}}
-	at := e.find(change.Kind, change.Name)
+	entity := config.Entity{Kind: change.Kind, Name: change.Name}
+	was := e.stored[entityKey{change.Kind, change.Name}]
 	switch {
-	case at >= 0 && change.Verb == admin.Add:
+	case was != nil && change.Verb == admin.Add:
 		return admin.Errorf(http.StatusConflict, "%s %q exists; change it with \"wgft %[1]s set\"", change.Kind, change.Name)
-	case at < 0 && change.Verb != admin.Add:
+	case was == nil && change.Verb != admin.Add:
 		return admin.Errorf(http.StatusNotFound, "the store has no %s %q; \"wgft %[1]s ls\" lists them, and \"wgft %[1]s add\" makes one", change.Kind, change.Name)
-	case at < 0:
-		at = len(e.entities)
-	default:
-		entity = e.entities[at]
-		e.entities = slices.Delete(e.entities, at, at+1)
-	}
-	if change.Verb == admin.Remove {
-		e.remove = append(e.remove, store.Entity{Kind: string(change.Kind), Name: change.Name})
+	case change.Verb == admin.Remove:
+		e.rows = append(e.rows, removal(was.row))
 		return nil
+	case was != nil:
+		entity, _ = parseRow(was.row) // it has been read once
 	}
-	if change.Before != "" {
-		if at = e.find(config.KindRoute, change.Before); at < 0 || change.Kind != config.KindRoute {
-			return admin.Errorf(http.StatusBadRequest, "before: want the name of another stored route, not %q; the file's routes always come first", change.Before)
+	if err := e.write(change.Kind, change.Name, entity.Patched(change.Settings).Settings); err != nil {
+		return err
+	}
+	if change.Kind == config.KindRoute || change.Before != "" {
+		return e.placeRoute(change.Before)
+	}
+	return nil
+}
+
+// placeRoute gives the last row its place, and adds a row for each route that it moves.
+func (e *storeEdit) placeRoute(before string) error {
+	row := e.rows[len(e.rows)-1]
+	e.rows = e.rows[:len(e.rows)-1]
+	routes := e.stored.routes()
+	find := func(name string) int {
+		return slices.IndexFunc(routes, func(r *storedEntity) bool { return r.row.Name == name })
+	}
+	at := find(row.Name)
+	if at >= 0 {
+		routes = slices.Delete(routes, at, at+1)
+	} else {
+		at = len(routes)
+	}
+	if before != "" {
+		if at = find(before); at < 0 || row.Kind != string(config.KindRoute) {
+			return admin.Errorf(http.StatusBadRequest, "before: want the name of another stored route, not %q; the file's routes always come first", before)
 		}
 	}
-	entity.Entity = entity.Patched(change.Settings)
-	e.entities = slices.Insert(e.entities, at, entity)
-	return e.collect(at)
+	for i, route := range slices.Insert(routes, at, &storedEntity{row: row}) {
+		if moved := route.row; moved.Position != i+1 {
+			moved.Position = i + 1
+			e.rows = append(e.rows, moved)
+		}
+	}
+	return nil
 }
 
 // write adds an entity, or replaces the one of its name.
 func (e *storeEdit) write(kind config.Kind, name string, settings config.Settings) error {
-	at := e.find(kind, name)
-	if at < 0 {
-		at, e.entities = len(e.entities), append(e.entities, storedEntity{})
-	}
-	e.entities[at].Entity = config.Entity{Kind: kind, Name: name}.Patched(settings)
-	return e.collect(at)
+	body, err := config.Entity{Kind: kind, Name: name}.Patched(settings).Body()
+	e.rows = append(e.rows, store.Entity{Kind: string(kind), Name: name, Body: string(body)})
+	return err
 }
 
 // drop removes the stored entities of a kind whose names match.
 func (e *storeEdit) drop(kind config.Kind, matches func(name string) bool) {
-	e.entities = slices.DeleteFunc(e.entities, func(s storedEntity) bool {
-		gone := s.Kind == kind && matches(s.Name)
-		if gone {
-			e.remove = append(e.remove, store.Entity{Kind: string(kind), Name: s.Name})
-		}
-		return gone
-	})
-}
-
-// collect numbers the routes, and notes the row of the changed entity and of each route that moved.
-func (e *storeEdit) collect(changed int) error {
-	routes := 0
-	for i := range e.entities {
-		entity, position := &e.entities[i], 0
-		if entity.Kind == config.KindRoute {
-			routes++
-			position = routes
-		}
-		if i == changed || entity.position != position {
-			body, err := entity.Body()
-			if err != nil {
-				return err
-			}
-			entity.position = position
-			e.put = append(e.put, store.Entity{Kind: string(entity.Kind), Name: entity.Name, Position: position, Body: body})
+	for key, entity := range e.stored {
+		if key.kind == kind && matches(key.name) {
+			e.rows = append(e.rows, removal(entity.row))
 		}
 	}
-	return nil
 }

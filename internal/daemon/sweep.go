@@ -21,7 +21,7 @@ const (
 type sweeper struct {
 	*Daemon
 	received map[tunnel.PublicKey]uint64 // from each key of an invite, at the last sweep
-	noticed  map[string]time.Time        // when each ephemeral agent was first seen, by its token's hash
+	noticed  map[string]time.Time        // from when each ephemeral agent's silence counts, by its token's hash
 	failure  string                      // the last one logged
 }
 
@@ -59,21 +59,22 @@ func (s *sweeper) sweep(ctx context.Context, at time.Time) {
 }
 
 // silentAgents returns the token's hash of each agent to forget, by name. Time
-// in which vpsd was not running does not count against an agent.
+// in which vpsd was not running, or the agent may have been at another node, does
+// not count against it.
 func (s *sweeper) silentAgents(now *running, at time.Time) map[string]string {
 	silent, noticed := map[string]string{}, map[string]time.Time{}
 	for name, account := range now.agents() {
 		if !account.Orders.Membership.Ephemeral {
 			continue
 		}
-		since, known := s.noticed[account.TokenHash]
-		if !known {
+		since, heard := s.noticed[account.TokenHash], s.control.Report(account).Heard
+		if heard.After(since) {
+			since = heard
+		}
+		if since.IsZero() || s.mayBeElsewhere(account) {
 			since = at
 		}
 		noticed[account.TokenHash] = since
-		if heard := s.control.Report(account).Heard; !heard.IsZero() {
-			since = heard
-		}
 		if at.Sub(since) >= time.Duration(now.state.Peers[name].ForgetAfter) {
 			silent[name] = account.TokenHash
 		}

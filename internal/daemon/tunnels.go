@@ -48,6 +48,10 @@ func (d *Daemon) prepareTunnel(plan *tunnelPlan, old *running, name string, want
 		former = plan.adopt(old.state, want)
 	}
 	live := old.tunnels[former]
+	if name == config.HubTunnel && old.identity != nil && old.identity.Endpoint != want.Peers[0].Endpoint {
+		// The node that the agent has left has the same key, and could draw it back at its old port.
+		plan.dropped[name], live = live, nil
+	}
 	if live == nil {
 		live = new(liveTunnel)
 		live.name.Store(&name)

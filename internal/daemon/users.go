@@ -1,8 +1,8 @@
 package daemon
 
 import (
+	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
@@ -15,9 +15,24 @@ import (
 
 type peerID struct{ tunnel, key string }
 
-func bindings(s *config.State) map[peerID]policy.Peer {
-	byID := make(map[peerID]policy.Peer, len(s.Bindings))
-	for _, peer := range s.Bindings {
+func sameBinding(a, b policy.Peer) bool {
+	return a.Key == b.Key && a.Tunnel == b.Tunnel && a.User == b.User && slices.Equal(a.Prefixes, b.Prefixes)
+}
+
+// changedBindings drops what two lists start and end with alike, which after most changes is nearly all.
+func changedBindings(old, next []policy.Peer) (_, _ []policy.Peer) {
+	for len(old) > 0 && len(next) > 0 && sameBinding(old[0], next[0]) {
+		old, next = old[1:], next[1:]
+	}
+	for len(old) > 0 && len(next) > 0 && sameBinding(old[len(old)-1], next[len(next)-1]) {
+		old, next = old[:len(old)-1], next[:len(next)-1]
+	}
+	return old, next
+}
+
+func bindings(peers []policy.Peer) map[peerID]policy.Peer {
+	byID := make(map[peerID]policy.Peer, len(peers))
+	for _, peer := range peers {
 		byID[peerID{peer.Tunnel, peer.Key}] = peer
 	}
 	return byID
@@ -28,8 +43,9 @@ func bindings(s *config.State) map[peerID]policy.Peer {
 // still carry the resets of its flows.
 func (d *Daemon) retireUsers(old, next *config.State) {
 	var gone []policy.Peer
-	stays := bindings(next)
-	for _, peer := range old.Bindings {
+	before, after := changedBindings(old.Bindings, next.Bindings)
+	stays := bindings(after)
+	for _, peer := range before {
 		if _, ok := stays[peerID{peer.Tunnel, peer.Key}]; !ok {
 			gone = append(gone, peer)
 		}
@@ -96,25 +112,30 @@ func (d *Daemon) awaitResets(flows []*relay.Flow) {
 
 // commitUsers gives each user limits before they can log in.
 func (d *Daemon) commitUsers(old, next *config.State) {
-	if !reflect.DeepEqual(old.Tree, next.Tree) {
-		if err := d.tree.Configure(next.Tree); err != nil {
-			d.log.Error("the bandwidth tree refused limits that had been checked: " + err.Error())
-		}
+	if err := d.tree.Configure(next.Tree); err != nil {
+		d.log.Error("the bandwidth tree refused limits that had been checked: " + err.Error())
 	}
 
-	for name := range next.Users {
-		user := admitted(next, name)
-		if _, existed := old.Users[name]; !existed || !reflect.DeepEqual(user, admitted(old, name)) {
+	regrouped := !maps.EqualFunc(old.Groups, next.Groups, func(a, b config.Group) bool { return a.Parent == b.Parent })
+	for name, now := range next.Users {
+		if was, existed := old.Users[name]; !existed || regrouped || !sameAdmission(was, now) {
+			user := admitted(next, name)
 			user.Counter = d.tree.User(name)
 			d.admission.SetUser(user)
 		}
 	}
-	oldPeers := bindings(old)
-	for _, peer := range next.Bindings {
+	before, after := changedBindings(old.Bindings, next.Bindings)
+	oldPeers := bindings(before)
+	for _, peer := range after {
 		if was := oldPeers[peerID{peer.Tunnel, peer.Key}]; was.User != peer.User || !slices.Equal(was.Prefixes, peer.Prefixes) {
 			d.admission.SetPeer(peer)
 		}
 	}
+}
+
+// sameAdmission compares the settings that admitted reads.
+func sameAdmission(a, b config.User) bool {
+	return a.Password == b.Password && a.Login == b.Login && a.Group == b.Group && a.Expires.Time.Equal(b.Expires.Time) && a.MaxFlows == b.MaxFlows && a.MaxSources == b.MaxSources
 }
 
 func admitted(s *config.State, name string) policy.User {

@@ -31,13 +31,32 @@ func (d *Daemon) startVPSD(ctx context.Context, from sources) (applied admin.App
 	if from.endpoint, err = d.readEndpoint(); err != nil && from.file.Endpoint.IsZero() {
 		return applied, err
 	}
-	edit := storeEdit{entities: from.stored}
-	if edit.find(config.KindHubKey, config.HubTunnel) < 0 {
-		if err := edit.write(config.KindHubKey, config.HubTunnel, config.SettingsOf(config.NewHubKey())); err != nil {
-			return applied, err
-		}
+	if from.stored[hubKey] != nil {
+		return d.apply(from, nil)
 	}
-	return d.applyEdit(ctx, from, edit)
+	// Of the nodes that start together on a new store, the first makes the key and the others find it.
+	ctx, cancel := context.WithTimeout(ctx, editTimeout)
+	defer cancel()
+	turn, err := d.disk.store.Edit(ctx, d.replica.at())
+	if err != nil {
+		return applied, err
+	}
+	defer turn.End()
+	if from.stored, err = from.stored.with(from.stored.lacks(turn.Missed)); err != nil {
+		return applied, err
+	}
+	if d.replica.revision.Store(&turn.Missed.To); from.stored[hubKey] != nil {
+		turn.End()
+		return d.apply(from, nil)
+	}
+	edit := storeEdit{stored: from.stored}
+	if err := edit.write(hubKey.kind, hubKey.name, config.SettingsOf(config.NewHubKey())); err != nil {
+		return applied, err
+	}
+	if from.stored, err = from.stored.with(edit.rows); err != nil {
+		return applied, err
+	}
+	return d.apply(from, func() error { return d.commit(ctx, turn, edit.rows) })
 }
 
 func (d *Daemon) readEndpoint() (endpoint config.Endpoint, err error) {
@@ -129,18 +148,24 @@ func (d *Daemon) commitHub(old, next *running) {
 	if next.calls != nil && next.calls != old.calls {
 		d.control.Serve(next.calls)
 	}
-	for name, was := range old.agents() {
-		if now := next.agents()[name]; now.TokenHash != was.TokenHash {
-			d.control.Forget(was)
-		} else if !reflect.DeepEqual(now, was) {
-			d.control.Changed(now)
-		}
+	if old.state.Hub != next.state.Hub {
+		d.tellAgents(old.agents(), next.agents())
 	}
 	if next.told != old.told && !next.told.IsZero() {
 		d.log.Info(fmt.Sprintf("peers reach this vpsd at %s, over UDP; its public key is %s", next.told, next.state.Hub.PublicKey))
 		text, _ := json.Marshal(nodeFile{next.told.String()}) // plain text
 		if err := statedir.WriteFile(d.disk.dir.Node(), append(text, '\n')); err != nil {
 			d.log.Warn("the next start will need --endpoint again: " + err.Error())
+		}
+	}
+}
+
+func (d *Daemon) tellAgents(old, next map[string]control.Account) {
+	for name, was := range old {
+		if now := next[name]; now.TokenHash != was.TokenHash {
+			d.control.Forget(was)
+		} else if !reflect.DeepEqual(now, was) {
+			d.control.Changed(now)
 		}
 	}
 }

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 // runVictim bills rounds of traffic until it is killed, and announces each first.
 func runVictim(dir string) {
 	ctx := context.Background()
-	s, err := store.Open(ctx, filepath.Join(dir, store.FileName))
+	s, err := store.Open(ctx, filepath.Join(dir, store.FileName), store.ReadWrite)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -80,7 +80,7 @@ func billed(dir, scratch string) (users, root uint64, err error) {
 	if err := os.CopyFS(scratch, os.DirFS(dir)); err != nil {
 		return 0, 0, err
 	}
-	s, err := store.Open(context.Background(), filepath.Join(scratch, store.FileName))
+	s, err := store.Open(context.Background(), filepath.Join(scratch, store.FileName), store.ReadWrite)
 	if err != nil {
 		return 0, 0, err
 	}

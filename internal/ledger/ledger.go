@@ -6,6 +6,9 @@
 // confirmed it, the batch is retried unchanged, and the store ignores a number
 // that it has seen; newer bytes wait in pending. So a clean stop loses nothing, a
 // kill loses the last second or two, and the data path never waits for the store.
+//
+// Where several daemons share the store, each also reads the others' batches, half
+// a second after its own flush, and counts them against its quotas.
 package ledger
 
 import (
@@ -36,6 +39,8 @@ const (
 type Store interface {
 	AddTraffic(context.Context, store.Batch) error
 	Traffic(ctx context.Context, from, to time.Time, writer string) ([]meter.Usage, int64, error)
+	Totals(ctx context.Context, at time.Time) (map[meter.Period][]meter.Usage, store.Heard, error)
+	News(ctx context.Context, self string, heard store.Heard) (map[time.Time][]meter.Usage, store.Heard, error)
 	FoldHour(ctx context.Context, cutoff time.Time) (bool, error)
 }
 
@@ -47,6 +52,7 @@ type Ledger struct {
 	writer string
 	stop   context.CancelFunc
 	done   chan struct{}
+	shared *sharing // nil unless others write to the store too
 
 	mu        sync.Mutex
 	drainedAt time.Time
@@ -58,23 +64,51 @@ type Ledger struct {
 // Open loads this day's, week's and month's usage into tree, for its quotas, and
 // starts flushing. Call it once for a tree, before the first flow.
 func Open(ctx context.Context, s Store, tree *meter.Tree, log *zap.Logger) (*Ledger, error) {
-	now := time.Now()
-	l := &Ledger{store: s, tree: tree, log: log, writer: rand.Text(), done: make(chan struct{}), drainedAt: now}
-	loaded := make(map[meter.Period][]meter.Usage)
-	for _, period := range []meter.Period{meter.Day, meter.Week, meter.Month} {
-		from, to := period.Bounds(now)
-		usage, _, err := s.Traffic(ctx, from, to, l.writer)
-		if err != nil {
-			return nil, err
-		}
-		loaded[period] = usage
+	l := newLedger(s, tree, log)
+	if _, err := l.load(ctx); err != nil {
+		return nil, err
 	}
-	for period, usage := range loaded {
-		tree.Preload(period, now, usage)
-	}
+	l.start(ctx)
+	return l, nil
+}
+
+func newLedger(s Store, tree *meter.Tree, log *zap.Logger) *Ledger {
+	return &Ledger{store: s, tree: tree, log: log, writer: rand.Text(), done: make(chan struct{}), drainedAt: time.Now()}
+}
+
+func (l *Ledger) start(ctx context.Context) {
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go l.run(ctx)
-	return l, nil
+}
+
+// load gives the tree the store's totals. No batch may be unconfirmed.
+func (l *Ledger) load(ctx context.Context) (store.Heard, error) {
+	now := time.Now()
+	totals, heard, err := l.store.Totals(ctx, now)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	pending := l.pending.records()
+	for period, usage := range totals {
+		from, _ := period.Bounds(now)
+		for _, r := range pending {
+			if !r.Hour.Before(from) {
+				usage = append(usage, r.Usage)
+			}
+		}
+		l.tree.Preload(period, now, slices.Collect(maps.Values(byAccount(usage))))
+	}
+	return heard, nil
+}
+
+func byAccount(usage []meter.Usage) map[meter.Account]meter.Usage {
+	sums := make(map[meter.Account]meter.Usage, len(usage))
+	for _, u := range usage {
+		sums[u.Account] = meter.Usage{Account: u.Account, Traffic: sum(sums[u.Account].Traffic, u.Traffic)}
+	}
+	return sums
 }
 
 // Close stops the ledger and writes what is left, trying until ctx ends. Call it
@@ -89,6 +123,9 @@ func (l *Ledger) Close(ctx context.Context) error {
 		}
 		select {
 		case <-ctx.Done():
+			if l.shared != nil && l.keepUnrecorded() {
+				return nil
+			}
 			return fmt.Errorf("up to %d bytes of usage were not recorded: %w", l.unrecorded(), err)
 		case <-time.After(closeRetry):
 		}
@@ -128,11 +165,7 @@ func (l *Ledger) Usage(ctx context.Context, from, to time.Time) ([]meter.Usage, 
 			stored = append(stored, r.Usage)
 		}
 	}
-	sums := make(map[meter.Account]meter.Usage, len(stored))
-	for _, u := range stored {
-		sums[u.Account] = meter.Usage{Account: u.Account, Traffic: sum(sums[u.Account].Traffic, u.Traffic)}
-	}
-	return slices.SortedFunc(maps.Values(sums), func(a, b meter.Usage) int {
+	return slices.SortedFunc(maps.Values(byAccount(stored)), func(a, b meter.Usage) int {
 		return cmp.Or(cmp.Compare(a.Account.Kind, b.Account.Kind), cmp.Compare(a.Account.Name, b.Account.Name))
 	}), nil
 }
@@ -150,7 +183,11 @@ func (l *Ledger) run(ctx context.Context) {
 			return
 		case <-timer.C:
 		}
+		flushedAt := time.Now()
 		err := l.flush(ctx)
+		if err == nil && l.shared != nil {
+			err = l.hear(ctx, flushedAt.Add(flushEvery/2))
+		}
 		if ctx.Err() != nil {
 			return
 		}
@@ -163,6 +200,12 @@ func (l *Ledger) run(ctx context.Context) {
 
 // flush writes the unconfirmed batch, if any, and then all that has moved since.
 func (l *Ledger) flush(ctx context.Context) error {
+	if l.shared != nil {
+		if err := l.recordKept(ctx); err != nil {
+			l.nextBatch() // so that new bytes are booked to their hour all the same
+			return err
+		}
+	}
 	for {
 		batch, retry := l.nextBatch()
 		if batch.Records == nil {
@@ -189,10 +232,14 @@ func (l *Ledger) nextBatch() (batch store.Batch, retry bool) {
 	l.drainLocked()
 	retry = l.batch.Records != nil
 	if !retry && len(l.pending) > 0 {
-		l.batch = store.Batch{Writer: l.writer, Number: l.batch.Number + 1, Records: l.pending.records()}
-		l.pending = nil
+		l.batch, l.pending = l.followingLocked(), nil
 	}
 	return l.batch, retry
+}
+
+// followingLocked returns what is pending as the next batch.
+func (l *Ledger) followingLocked() store.Batch {
+	return store.Batch{Writer: l.writer, Number: l.batch.Number + 1, Records: l.pending.records(), Shared: l.shared != nil}
 }
 
 // drainLocked books the bytes since the last drain to the hour in which that was.

@@ -63,7 +63,7 @@ type daemon struct {
 }
 
 func start(t testing.TB, dir string, config meter.Config) *daemon {
-	s, err := store.Open(t.Context(), filepath.Join(dir, store.FileName))
+	s, err := store.Open(t.Context(), filepath.Join(dir, store.FileName), store.ReadWrite)
 	must(t, err)
 	tree := meter.NewTree(nil)
 	must(t, tree.Configure(config))

@@ -1,13 +1,16 @@
 package store
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 )
+
+// keptRevisions is how far behind a node may be and still read only what changed.
+const keptRevisions = 1000
 
 // Entity is something that the API added: a user, group, route, rule and so on.
 // Kind and Name identify it; what Body means is the caller's business.
@@ -15,43 +18,146 @@ type Entity struct {
 	Kind     string
 	Name     string
 	Position int    // its order within Kind
-	Body     []byte // JSON
+	Body     string // JSON; "" in a change that removes the entity
 }
 
-// Entities returns every entity, by kind, position and name.
-func (s *Store) Entities(ctx context.Context) (entities []Entity, err error) {
+func entityFields(e *Entity) []any { return []any{&e.Kind, &e.Name, &e.Position, &e.Body} }
+
+// A Revision names one state of the entities. The zero value is that of a new store.
+type Revision struct {
+	number int64
+	stamp  string // random, since a store that is restored from a backup uses numbers again
+}
+
+// Changes lead from one revision to another.
+type Changes struct {
+	From, To Revision
+	// Whole says that Entities are all that there are, and not only what changed.
+	Whole    bool
+	Entities []Entity // in no order
+}
+
+// Changes returns what has changed since a revision.
+func (s *Store) Changes(ctx context.Context, since Revision) (changes Changes, err error) {
 	err = s.transact(ctx, snapshot, func(tx *sql.Tx) (err error) {
-		entities, err = collect(ctx, tx, func(e *Entity) []any { return []any{&e.Kind, &e.Name, &e.Position, &e.Body} },
-			`SELECT kind, name, position, body FROM entities`)
+		changes, err = readChanges(ctx, tx, since, readHead)
 		return err
 	})
-	// Sorted here because databases disagree about the order of text.
-	slices.SortFunc(entities, func(a, b Entity) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Position, b.Position), cmp.Compare(a.Name, b.Name))
-	})
-	return entities, s.describe("read entities", err)
+	return changes, s.describe("read entities", err)
 }
 
-// ChangeEntities removes some entities, by kind and name, and then adds or
-// replaces others: all of it, or nothing.
-func (s *Store) ChangeEntities(ctx context.Context, put, remove []Entity) error {
-	return s.describe("write entities", s.transact(ctx, nil, func(tx *sql.Tx) error {
-		for _, e := range remove {
-			if _, err := tx.ExecContext(ctx, `DELETE FROM entities WHERE kind = $1 AND name = $2`, e.Kind, e.Name); err != nil {
-				return err
-			}
+const (
+	readHead = `SELECT revision, stamp FROM head`
+	lockHead = `UPDATE head SET revision = revision RETURNING revision, stamp`
+)
+
+func readChanges(ctx context.Context, tx *sql.Tx, since Revision, headQuery string) (c Changes, err error) {
+	c.From = since
+	if err := tx.QueryRowContext(ctx, headQuery).Scan(&c.To.number, &c.To.stamp); err != nil || c.To == since {
+		return c, err
+	}
+	if since != (Revision{}) {
+		c.Entities, err = collect(ctx, tx, entityFields, `
+			SELECT c.kind, c.name, coalesce(e.position, 0), coalesce(e.body, '')
+			FROM (SELECT DISTINCT kind, name FROM changes WHERE revision > $1) AS c
+			LEFT JOIN entities AS e ON e.kind = c.kind AND e.name = c.name
+			WHERE EXISTS (SELECT 1 FROM changes WHERE revision = $2 AND parent = $3)`, since.number, since.number+1, since.stamp)
+	}
+	if c.Whole = err == nil && len(c.Entities) == 0; c.Whole {
+		c.Entities, err = collect(ctx, tx, entityFields, `SELECT kind, name, position, body FROM entities`)
+	}
+	return c, err
+}
+
+// An Edit is one writer's turn at the entities. Other writers, on any node, wait until it ends.
+type Edit struct {
+	// Missed is what had changed when the turn came.
+	Missed Changes
+	// End gives up the turn. It does nothing after Commit.
+	End func()
+
+	store *Store
+	tx    *sql.Tx
+}
+
+// Edit waits for a turn, which lasts no longer than ctx. The caller must call End.
+func (s *Store) Edit(ctx context.Context, since Revision) (*Edit, error) {
+	tx, end, err := s.begin(ctx, writing)
+	if err != nil {
+		return nil, s.describe("write entities", err)
+	}
+	var format int64
+	missed, err := readChanges(ctx, tx, since, lockHead)
+	if err == nil {
+		err = tx.QueryRowContext(ctx, formatQuery).Scan(&format)
+	}
+	if format > Format { // another node has been upgraded since this one started
+		err = newer(format)
+	}
+	if err != nil {
+		end()
+		return nil, s.describe("write entities", err)
+	}
+	return &Edit{missed, end, s, tx}, nil
+}
+
+// ErrInDoubt marks a commit that was sent and got no answer.
+var ErrInDoubt = errors.New("the change may have been made")
+
+// Commit adds, replaces and removes entities, each named once: all of it, or nothing.
+func (e *Edit) Commit(ctx context.Context, entities []Entity) (Changes, error) {
+	defer e.End()
+	s, from := e.store, e.Missed.To
+	made := Changes{From: from, To: Revision{from.number + 1, rand.Text()}, Entities: entities}
+	if err := s.write(ctx, e.tx, made); err != nil {
+		return Changes{}, s.describe("write entities", err)
+	}
+	err := s.describe("write entities", e.tx.Commit())
+	if errors.Is(err, ErrAway) {
+		err = fmt.Errorf("%w: %w", ErrInDoubt, err)
+	}
+	return made, err
+}
+
+// Mirror gives this store the changes that were read from another, in order.
+func (s *Store) Mirror(ctx context.Context, c Changes) error {
+	return s.describe("write entities", s.transact(ctx, writing, func(tx *sql.Tx) error {
+		var at Revision
+		if err := tx.QueryRowContext(ctx, lockHead).Scan(&at.number, &at.stamp); err != nil || at == c.To {
+			return err
 		}
-		for _, e := range put {
-			if !json.Valid(e.Body) {
-				return fmt.Errorf("the body of %s %q is not JSON", e.Kind, e.Name)
-			}
-			if _, err := tx.ExecContext(ctx, `
-				INSERT INTO entities (kind, name, position, body) VALUES ($1, $2, $3, $4)
-				ON CONFLICT (kind, name) DO UPDATE SET position = excluded.position, body = excluded.body`,
-				e.Kind, e.Name, e.Position, string(e.Body)); err != nil {
-				return err
-			}
+		if at != c.From && !c.Whole {
+			return errors.New("an earlier change is missing")
 		}
-		return nil
+		return s.write(ctx, tx, c)
 	}))
+}
+
+// write needs the lock on head.
+func (s *Store) write(ctx context.Context, tx *sql.Tx, c Changes) (err error) {
+	for _, e := range c.Entities {
+		if e.Body != "" && !json.Valid([]byte(e.Body)) {
+			return fmt.Errorf("the body of %s %q is not JSON", e.Kind, e.Name)
+		}
+	}
+	exec := func(statement string, args ...any) {
+		if err == nil && statement != "" {
+			_, err = tx.ExecContext(ctx, statement, args...)
+		}
+	}
+	rows := asJSON(c.Entities, entityFields)
+	if c.Whole {
+		exec(`DELETE FROM entities`)
+		exec(`DELETE FROM changes`)
+	} else {
+		exec(`DELETE FROM entities WHERE (kind, name) IN (SELECT value ->> 0, value ->> 1 FROM `+s.sql.each+`)`, rows)
+		exec(`DELETE FROM changes WHERE revision <= $1`, c.To.number-keptRevisions)
+		exec(`INSERT INTO changes (revision, parent, kind, name)
+			SELECT CAST($2 AS BIGINT), CAST($3 AS TEXT), value ->> 0, value ->> 1 FROM `+s.sql.each, rows, c.From.number+1, c.From.stamp)
+	}
+	exec(`INSERT INTO entities (kind, name, position, body)
+		SELECT value ->> 0, value ->> 1, CAST(value ->> 2 AS BIGINT), value ->> 3 FROM `+s.sql.each+` WHERE value ->> 3 <> ''`, rows)
+	exec(`UPDATE head SET revision = $1, stamp = $2`, c.To.number, c.To.stamp)
+	exec(s.sql.notify)
+	return err
 }

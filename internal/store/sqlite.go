@@ -19,21 +19,33 @@ import (
 // FileName is the store's name in the state directory.
 const FileName = "wgft.db"
 
+// With a write-ahead log, reading usage never holds up a flush.
+const writeOptions = "_txlock=immediate&_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"
+
+var sqliteDialect = dialect{goose: goose.DialectSQLite3, now: `unixepoch()`, each: `json_each($1)`}
+
+// Access says whether a store may be made, upgraded and written.
+type Access bool
+
+// The kinds of Access.
 const (
-	// With a write-ahead log, reading usage never holds up a flush.
-	writeOptions   = "_txlock=immediate&_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"
-	maxConnections = 4
+	ReadWrite Access = true
+	ReadOnly  Access = false
 )
 
-// Open opens the SQLite store at path, making or upgrading it as needed. One
-// that is damaged or too new is refused with ErrDamaged or ErrNewer before
-// anything is written to it.
-func Open(ctx context.Context, path string) (*Store, error) {
+var errNoTables = fmt.Errorf("%w: it has no tables of format %d", ErrDamaged, Format)
+
+// Open opens the SQLite store at path. One that is damaged or too new is refused
+// with ErrDamaged or ErrNewer before anything is written to it.
+func Open(ctx context.Context, path string, access Access) (*Store, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{name: path}
+	s := &Store{name: path, sql: sqliteDialect}
+	if access == ReadOnly {
+		return s.openToRead(ctx)
+	}
 	// Entities hold passwords, and SQLite gives its side files this file's mode.
 	// An existing file is not opened: closing it would drop this process's locks.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
@@ -52,10 +64,38 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, s.describe("open", err)
 	}
 	s.db.SetMaxOpenConns(maxConnections)
-	if err := s.migrate(ctx, goose.DialectSQLite3); err != nil {
-		return nil, errors.Join(err, s.Close())
+	if err := s.migrate(ctx); err != nil {
+		return nil, errors.Join(s.describe("upgrade", err), s.Close())
 	}
 	return s, nil
+}
+
+func (s *Store) openToRead(ctx context.Context) (*Store, error) {
+	if _, err := os.Stat(s.name); err != nil {
+		return nil, s.describe("open", errors.Unwrap(err))
+	}
+	err := s.inspect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.db, err = s.reader(); err != nil {
+		return nil, s.describe("open", err)
+	}
+	var format int64
+	if s.db.QueryRowContext(ctx, formatQuery).Scan(&format) != nil || format != Format {
+		return nil, errors.Join(s.describe("open", errNoTables), s.Close())
+	}
+	return s, nil
+}
+
+// Remove deletes the files of a SQLite store that is not open.
+func Remove(path string) (err error) {
+	for _, suffix := range []string{"-shm", "-wal", ""} {
+		if failure := os.Remove(path + suffix); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
 }
 
 func fileURI(path, options string) string {
@@ -64,13 +104,18 @@ func fileURI(path, options string) string {
 	return uri.String()
 }
 
-// inspect checks an existing file through a connection that cannot change it.
-func (s *Store) inspect(ctx context.Context) error {
+// reader opens the file so that it cannot be changed.
+func (s *Store) reader() (*sql.DB, error) {
 	options := "mode=ro&_pragma=busy_timeout(5000)"
 	if _, err := os.Stat(s.name + "-wal"); errors.Is(err, fs.ErrNotExist) {
 		options += "&immutable=1" // or even a reader leaves side files behind
 	}
-	db, err := sql.Open("sqlite", fileURI(s.name, options))
+	return sql.Open("sqlite", fileURI(s.name, options))
+}
+
+// inspect checks an existing file.
+func (s *Store) inspect(ctx context.Context) error {
+	db, err := s.reader()
 	if err != nil {
 		return s.describe("open", err)
 	}
@@ -88,11 +133,9 @@ func (s *Store) inspect(ctx context.Context) error {
 	}
 	switch {
 	case format > Format:
-		return fmt.Errorf("store %s %w (format %d; this one reads up to %d) and was left untouched: upgrade wgft, or use another state directory",
-			s.name, ErrNewer, format, Format)
+		err = fmt.Errorf("%w, or use another state directory", newer(format))
 	case fault != "":
-		return fmt.Errorf("store %s %w (%.200q) and was left untouched: restore it from a backup, or move it away to start empty",
-			s.name, ErrDamaged, fault)
+		err = fmt.Errorf("%w (%.200q) and was left untouched: restore it from a backup, or move it away to start empty", ErrDamaged, fault)
 	}
 	return s.describe("open", err)
 }
@@ -103,11 +146,11 @@ func examine(ctx context.Context, db *sql.DB) (format int64, fault string, err e
 	if err := db.QueryRowContext(ctx, `SELECT count(*) FROM sqlite_schema`).Scan(&tables); err != nil || tables == 0 {
 		return 0, "", err
 	}
-	if err := db.QueryRowContext(ctx, `SELECT coalesce(max(version_id), 0) FROM `+formatTable).Scan(&format); err != nil {
+	if err := db.QueryRowContext(ctx, formatQuery).Scan(&format); err != nil {
 		return 0, "", err
 	}
 	if format == Format {
-		if _, err := db.ExecContext(ctx, `SELECT 1 FROM entities, traffic, writers LIMIT 0`); err != nil {
+		if _, err := db.ExecContext(ctx, `SELECT 1 FROM entities, head, changes, traffic, writers, batches, nodes LIMIT 0`); err != nil {
 			return format, "", err
 		}
 	}

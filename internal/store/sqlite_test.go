@@ -25,14 +25,13 @@ func fixture(t *testing.T, format int) string {
 func TestEveryFormatStillOpens(t *testing.T) {
 	for format := 1; format <= Format; format++ {
 		s := open(t, fixture(t, format))
-		entities, err := s.Entities(t.Context())
-		must(t, err)
-		want := []Entity{{"group", "ci", 0, []byte(`{"rate":"100Mbit"}`)}, {"user", "alice", 0, []byte(`{"group":"ci"}`)}}
+		entities := since(t, s, Revision{}).Entities
+		want := []Entity{{"group", "ci", 0, `{"rate":"100Mbit"}`}, {"user", "alice", 0, `{"group":"ci"}`}}
 		if !reflect.DeepEqual(entities, want) {
 			t.Errorf("format %d: entities = %+v", format, entities)
 		}
-		must(t, s.AddTraffic(t.Context(), Batch{"fixture", 1, []Record{record(0, "alice", 999, 999)}}))
-		must(t, s.AddTraffic(t.Context(), Batch{"fixture", 2, []Record{record(0, "alice", 1, 1)}}))
+		must(t, s.AddTraffic(t.Context(), batch("fixture", 1, record(0, "alice", 999, 999))))
+		must(t, s.AddTraffic(t.Context(), batch("fixture", 2, record(0, "alice", 1, 1))))
 		expectTraffic(t, s, 0, 24, "alice 301 5000000001", "bob 7 9")
 	}
 }
@@ -112,7 +111,7 @@ func TestUnusableStoreIsRefusedByNameAndLeftUntouched(t *testing.T) {
 			path := fixture(t, 1)
 			tt.spoil(t, path)
 			before := contents(t, filepath.Dir(path))
-			_, err := Open(t.Context(), path)
+			_, err := Open(t.Context(), path, ReadWrite)
 			if !errors.Is(err, tt.want) || !strings.Contains(err.Error(), path) {
 				t.Errorf("error = %v, want the path and %q", err, tt.want)
 			}

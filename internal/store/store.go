@@ -1,18 +1,20 @@
 // Package store keeps what must outlive the daemon: the entities that the API
-// adds, and the ledger's traffic.
+// adds, the ledger's traffic, and the list of the nodes that share them.
 //
 // The schema is a series of numbered migrations, and the number of the last is
 // the store's format. Every query and migration is written for both SQLite and
-// PostgreSQL; only opening is particular to one of them.
+// PostgreSQL; an engine differs only in how it is opened and in its dialect.
 package store
 
 import (
 	"context"
 	"database/sql"
 	"embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/pressly/goose/v3"
 )
@@ -20,76 +22,148 @@ import (
 // Format is the newest format that this release reads and the one it writes.
 const Format = 1
 
-const formatTable = "wgft_format"
+const (
+	formatTable    = "wgft_format"
+	formatQuery    = `SELECT coalesce(max(version_id), 0) FROM ` + formatTable
+	maxConnections = 4
+)
 
-// The reasons for which Open refuses a store and leaves it as it is.
+// The reasons for which a store is refused and left as it is.
 var (
 	ErrDamaged = errors.New("is damaged or is not a wgft store")
 	ErrNewer   = errors.New("was written by a newer release of wgft")
 )
 
+// ErrAway marks a failure to reach PostgreSQL, which may pass by itself.
+var ErrAway = errors.New("cannot be reached")
+
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+// A dialect is the little SQL that the engines spell differently.
+type dialect struct {
+	goose  goose.Dialect
+	now    string // the database's clock, in Unix seconds
+	each   string // a table with a row, "value", for each element of the JSON array $1
+	notify string // wakes those who Watch, once the transaction commits
+}
+
 // Store is an open store. It is safe for concurrent use.
 type Store struct {
-	db   *sql.DB
-	name string // for errors
+	db     *sql.DB
+	name   string // for errors
+	sql    dialect
+	server *server // nil for SQLite
 }
 
 // Close closes the store.
 func (s *Store) Close() error { return s.describe("close", s.db.Close()) }
 
-func (s *Store) migrate(ctx context.Context, dialect goose.Dialect) error {
+// String returns the store's path, or its URL without the login.
+func (s *Store) String() string { return s.name }
+
+func (s *Store) migrate(ctx context.Context) error {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(dialect, s.db, files,
+	provider, err := goose.NewProvider(s.sql.goose, s.db, files,
 		goose.WithTableName(formatTable), goose.WithDisableGlobalRegistry(true))
 	if err == nil {
 		_, err = provider.Up(ctx)
 	}
-	return s.describe("upgrade", err)
+	return err
 }
 
-// snapshot makes all the queries of a transaction see one moment.
-var snapshot = &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}
+func newer(format int64) error {
+	return fmt.Errorf("%w (format %d; this one reads up to %d) and was left untouched: upgrade wgft", ErrNewer, format, Format)
+}
+
+var (
+	// snapshot makes all the queries of a transaction see one moment.
+	snapshot = &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}
+	// writing makes a query that has waited for a lock see what its holder wrote.
+	writing = &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+)
+
+// begin starts a transaction, which the caller must end by calling end.
+func (s *Store) begin(ctx context.Context, options *sql.TxOptions) (tx *sql.Tx, end func(), err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if s.server != nil {
+		if err := s.reach(ctx); err != nil {
+			cancel(nil)
+			return nil, nil, err
+		}
+		// However long the work may take, a server that is there answers BEGIN at once.
+		defer time.AfterFunc(answerWithin, func() { cancel(errSilent) }).Stop()
+	}
+	if tx, err = s.db.BeginTx(ctx, options); err != nil {
+		if errors.Is(context.Cause(ctx), errSilent) {
+			err = errSilent
+		}
+		cancel(nil)
+		return nil, nil, err
+	}
+	return tx, func() { _ = tx.Rollback(); cancel(nil) }, nil // a rollback after a commit does nothing
+}
 
 // transact runs body in one transaction.
 func (s *Store) transact(ctx context.Context, options *sql.TxOptions, body func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, options)
+	tx, end, err := s.begin(ctx, options)
 	if err != nil {
 		return err
 	}
+	defer end()
 	if err := body(tx); err != nil {
-		_ = tx.Rollback() // body's error is the one that explains
 		return err
 	}
 	return tx.Commit()
 }
 
 func (s *Store) describe(doing string, err error) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
+	case errors.Is(err, ErrNewer) || errors.Is(err, ErrDamaged):
+		return fmt.Errorf("store %s %w", s.name, err)
+	case s.server != nil && isAway(err):
+		return fmt.Errorf("store %s %w: %w", s.name, ErrAway, oneLine{err})
 	}
-	return fmt.Errorf("store %s: %s: %w", s.name, doing, err)
+	return fmt.Errorf("store %s: %s: %w", s.name, doing, oneLine{err})
 }
 
-// collect runs a query and reads each row into the fields of a new T.
-func collect[T any](ctx context.Context, tx *sql.Tx, fields func(*T) []any, query string, args ...any) ([]T, error) {
+// scan runs a query, reads each row into the fields of a new T and hands it on.
+func scan[T any](ctx context.Context, tx *sql.Tx, fields func(*T) []any, each func(T) error, query string, args ...any) error {
 	rows, err := tx.QueryContext(ctx, query, args...)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer rows.Close()
-	var all []T
 	for rows.Next() {
 		var item T
 		if err := rows.Scan(fields(&item)...); err != nil {
-			return nil, err
+			return err
 		}
-		all = append(all, item)
+		if err := each(item); err != nil {
+			return err
+		}
 	}
-	return all, rows.Err()
+	return rows.Err()
+}
+
+// collect is scan into a slice.
+func collect[T any](ctx context.Context, tx *sql.Tx, fields func(*T) []any, query string, args ...any) (all []T, err error) {
+	err = scan(ctx, tx, fields, func(item T) error { all = append(all, item); return nil }, query, args...)
+	return all, err
+}
+
+// asJSON writes items for dialect.each, so that a statement takes any number of
+// rows in one round trip.
+func asJSON[T any](items []T, fields func(*T) []any) string {
+	rows := make([][]any, len(items))
+	for i := range items {
+		rows[i] = fields(&items[i])
+	}
+	text, _ := json.Marshal(rows) // texts and numbers
+	return string(text)
 }

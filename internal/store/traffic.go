@@ -27,15 +27,17 @@ type Record struct {
 
 // Batch is what one flush adds.
 type Batch struct {
-	Writer  string // unique to one run of one daemon
-	Number  int64  // rises from 1; a retry has the same number and records
-	Records []Record
+	Writer  string   // unique to one run of one daemon
+	Number  int64    // rises from 1; a retry has the same number and records
+	Records []Record // one for each hour and account
+	// Shared lets other writers read the batch, with News.
+	Shared bool
 }
 
 // AddTraffic adds a batch in one transaction. A batch that is already in changes
 // nothing, so it is safe to retry after any error, even a commit that got no answer.
 func (s *Store) AddTraffic(ctx context.Context, b Batch) error {
-	return s.describe("record usage", s.transact(ctx, nil, func(tx *sql.Tx) error {
+	return s.describe("record usage", s.transact(ctx, writing, func(tx *sql.Tx) error {
 		result, err := tx.ExecContext(ctx, `
 			INSERT INTO writers (id, batch, written_at) VALUES ($1, $2, $3)
 			ON CONFLICT (id) DO UPDATE SET batch = excluded.batch, written_at = excluded.written_at
@@ -46,29 +48,33 @@ func (s *Store) AddTraffic(ctx context.Context, b Batch) error {
 		if changed, err := result.RowsAffected(); err != nil || changed == 0 {
 			return err
 		}
-		return addRecords(ctx, tx, slices.Clone(b.Records))
+		if b.Shared {
+			if err := s.share(ctx, tx, b); err != nil {
+				return err
+			}
+		}
+		return s.addRecords(ctx, tx, slices.Clone(b.Records))
 	}))
 }
 
-// addRecords sorts records, so that daemons sharing a store lock rows in one order.
-func addRecords(ctx context.Context, tx *sql.Tx, records []Record) error {
+// lockOrder has every daemon lock rows in one order, and last those that all of them want.
+var lockOrder = map[meter.Kind]int{meter.KindUser: 0, meter.KindGroup: 1, meter.KindRoot: 2}
+
+func (s *Store) addRecords(ctx context.Context, tx *sql.Tx, records []Record) error {
 	slices.SortFunc(records, func(a, b Record) int {
-		return cmp.Or(a.Hour.Compare(b.Hour), cmp.Compare(a.Account.Kind, b.Account.Kind), cmp.Compare(a.Account.Name, b.Account.Name))
-	})
-	add, err := tx.PrepareContext(ctx, `
-		INSERT INTO traffic (hour, kind, name, bytes_up, bytes_down) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (hour, kind, name) DO UPDATE
-		SET bytes_up = traffic.bytes_up + excluded.bytes_up, bytes_down = traffic.bytes_down + excluded.bytes_down`)
-	if err != nil {
-		return err
-	}
-	defer add.Close()
-	for _, r := range records {
-		if _, err := add.ExecContext(ctx, r.Hour.Unix(), string(r.Account.Kind), r.Account.Name, int64(r.Up), int64(r.Down)); err != nil {
-			return err
+		if a.Account.Kind != b.Account.Kind {
+			return cmp.Compare(lockOrder[a.Account.Kind], lockOrder[b.Account.Kind])
 		}
-	}
-	return nil
+		return cmp.Or(cmp.Compare(a.Account.Name, b.Account.Name), a.Hour.Compare(b.Hour))
+	})
+	_, err := tx.ExecContext(ctx, `
+		INSERT INTO traffic (hour, kind, name, bytes_up, bytes_down)
+		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, CAST(value ->> 3 AS BIGINT), CAST(value ->> 4 AS BIGINT)
+		FROM `+s.sql.each+` WHERE true
+		ON CONFLICT (hour, kind, name) DO UPDATE
+		SET bytes_up = traffic.bytes_up + excluded.bytes_up, bytes_down = traffic.bytes_down + excluded.bytes_down`,
+		asJSON(records, func(r *Record) []any { return []any{r.Hour.Unix(), r.Account.Kind, r.Account.Name, r.Up, r.Down} }))
+	return err
 }
 
 // Traffic sums, for each account, the hours that start in [from, to). It also
@@ -79,12 +85,16 @@ func (s *Store) Traffic(ctx context.Context, from, to time.Time, writer string) 
 		if err != nil && !errors.Is(err, sql.ErrNoRows) {
 			return err
 		}
-		usage, err = collect(ctx, tx, usageFields, `
-			SELECT kind, name, CAST(sum(bytes_up) AS BIGINT), CAST(sum(bytes_down) AS BIGINT)
-			FROM traffic WHERE hour >= $1 AND hour < $2 GROUP BY kind, name`, ceilSeconds(from), ceilSeconds(to))
+		usage, err = sumTraffic(ctx, tx, from, to)
 		return err
 	})
 	return usage, batch, s.describe("read usage", err)
+}
+
+func sumTraffic(ctx context.Context, tx *sql.Tx, from, to time.Time) ([]meter.Usage, error) {
+	return collect(ctx, tx, usageFields, `
+		SELECT kind, name, CAST(sum(bytes_up) AS BIGINT), CAST(sum(bytes_down) AS BIGINT)
+		FROM traffic WHERE hour >= $1 AND hour < $2 GROUP BY kind, name`, ceilSeconds(from), ceilSeconds(to))
 }
 
 func ceilSeconds(t time.Time) int64 { return t.Add(time.Second - 1).Unix() }
@@ -97,12 +107,15 @@ func usageFields(u *meter.Usage) []any {
 // of its day in UTC, and reports whether there was one. Folding an hour at a
 // time keeps each transaction as short as a flush.
 func (s *Store) FoldHour(ctx context.Context, cutoff time.Time) (folded bool, err error) {
-	err = s.transact(ctx, nil, func(tx *sql.Tx) error {
+	err = s.transact(ctx, writing, func(tx *sql.Tx) error {
 		var hour int64
 		err := tx.QueryRowContext(ctx, `
 			SELECT hour FROM traffic WHERE hour % 86400 <> 0 AND hour < $1 ORDER BY hour LIMIT 1`, cutoff.Unix()).Scan(&hour)
 		if errors.Is(err, sql.ErrNoRows) {
-			_, err = tx.ExecContext(ctx, `DELETE FROM writers WHERE written_at < $1`, cutoff.Add(-writerMemory).Unix())
+			if _, err := tx.ExecContext(ctx, `DELETE FROM writers WHERE written_at < $1`, cutoff.Add(-writerMemory).Unix()); err != nil {
+				return err
+			}
+			_, err = tx.ExecContext(ctx, `DELETE FROM batches WHERE written_at < `+s.sql.now+` - $1`, int64(NewsMemory.Seconds()))
 			return err
 		}
 		if err != nil {
@@ -118,7 +131,7 @@ func (s *Store) FoldHour(ctx context.Context, cutoff time.Time) (folded bool, er
 			records[i].Hour = time.Unix(hour-hour%secondsInDay, 0)
 		}
 		folded = true
-		return addRecords(ctx, tx, records)
+		return s.addRecords(ctx, tx, records)
 	})
 	return folded && err == nil, s.describe("fold old hours", err)
 }

@@ -1,0 +1,269 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/store"
+)
+
+const (
+	// pollEvery is the delay of a change whose notification is lost.
+	pollEvery   = time.Second
+	readTimeout = 30 * time.Second
+
+	mirrorSuffix = ".fleet-"
+)
+
+// A replica is how far the running state has followed the store. It changes
+// under Daemon.changing.
+type replica struct {
+	revision atomic.Pointer[store.Revision]
+	// held are other nodes' changes that do not fit with this node's file, and fault says why.
+	held  []store.Entity
+	fault atomic.Pointer[error]
+	// away is the last edit's failure to reach the store.
+	away   error
+	awayAt time.Time
+
+	mirrored store.Revision // belongs to followStore
+}
+
+func (r *replica) at() store.Revision { return *r.revision.Load() }
+
+func (r *replica) heldFault() error { return loaded(&r.fault) }
+
+func loaded(p *atomic.Pointer[error]) error {
+	if err := p.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// readStored returns the entities to start with.
+func (d *Daemon) readStored(ctx context.Context) (storedEntities, error) {
+	if d.disk.store == nil {
+		return nil, nil
+	}
+	all, err := d.disk.store.Changes(ctx, store.Revision{})
+	if !d.disk.url.IsZero() {
+		all, err = d.startFromFleet(ctx, all, err)
+	} else if mirrors := d.mirrorFiles(); len(mirrors) > 0 {
+		d.log.Warn("no store is set, so this node runs alone, though it was in a fleet; set store or WGFT_STORE, or remove " + mirrors[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.replica.revision.Store(&all.To)
+	return storedEntities(nil).with(all.Entities)
+}
+
+// startFromFleet judges PostgreSQL's first answer, and stands in for it if need be.
+func (d *Daemon) startFromFleet(ctx context.Context, all store.Changes, failure error) (store.Changes, error) {
+	if failure != nil && !errors.Is(failure, store.ErrAway) {
+		return all, failure
+	}
+	mirrorFile := d.disk.storeFile(mirrorSuffix + d.disk.url.Hash())
+	mirrored, err := d.openMirror(ctx, mirrorFile)
+	if err != nil && failure == nil { // it is only a copy
+		if err = store.Remove(mirrorFile); err == nil {
+			mirrored, err = d.openMirror(ctx, mirrorFile)
+		}
+	}
+	switch d.replica.mirrored = mirrored.To; {
+	case err != nil:
+		return all, errors.Join(failure, err)
+	case failure != nil && len(mirrored.Entities) == 0:
+		return all, fmt.Errorf("%w; a node needs it for its first start", failure)
+	case failure != nil:
+		d.log.Warn("starting from this node's last copy of the users and peers, with quotas counted from zero, since " + failure.Error())
+		d.fleet.failure.Store(&failure)
+		return mirrored, nil
+	case len(all.Entities) > 0:
+		return all, nil
+	}
+	// To go on would make a new key, and shut out every peer of the old one.
+	for _, file := range append([]string{d.disk.storeFile("")}, d.mirrorFiles()...) {
+		if holdsEntities(ctx, file) {
+			return all, fmt.Errorf("store %s is empty, and this node has a key and peers in %s; bring them along with \"wgft store copy %[2]s URL\", or move that file away to start anew", d.disk.url, file)
+		}
+	}
+	return all, nil
+}
+
+func (d *Daemon) openMirror(ctx context.Context, file string) (_ store.Changes, err error) {
+	if d.disk.mirror != nil {
+		_ = d.disk.mirror.Close() // its file has been removed
+	}
+	if d.disk.mirror, err = store.Open(ctx, file, store.ReadWrite); err != nil {
+		return store.Changes{}, err
+	}
+	return d.disk.mirror.Changes(ctx, store.Revision{})
+}
+
+func (d *Daemon) mirrorFiles() (files []string) {
+	entries, _ := os.ReadDir(d.disk.dir.Path) // it has just been written to
+	for _, entry := range entries {
+		if hash, ok := strings.CutPrefix(entry.Name(), store.FileName+mirrorSuffix); ok && !strings.Contains(hash, "-") {
+			files = append(files, filepath.Join(d.disk.dir.Path, entry.Name()))
+		}
+	}
+	return files
+}
+
+func holdsEntities(ctx context.Context, file string) bool {
+	s, err := store.Open(ctx, file, store.ReadOnly)
+	if err != nil {
+		return false
+	}
+	defer s.Close()
+	all, _ := s.Changes(ctx, store.Revision{})
+	return len(all.Entities) > 0
+}
+
+// followStore takes up other nodes' changes until ctx ends.
+func (d *Daemon) followStore(ctx context.Context) {
+	woken := make(chan struct{}, 1)
+	d.chores.start(func(ctx context.Context) {
+		d.disk.store.Watch(ctx, func() {
+			select {
+			case woken <- struct{}{}:
+			default:
+			}
+		})
+	})
+	for failure := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-woken:
+		case <-time.After(pollEvery):
+		}
+		err := d.readChanges(ctx)
+		if errors.Is(err, store.ErrAway) || ctx.Err() != nil {
+			continue // the heartbeat reports it
+		}
+		if d.fleet.unread.Store(&err); err != nil && err.Error() != failure {
+			d.log.Error("cannot follow the store: " + err.Error())
+		}
+		failure = errorText(err)
+	}
+}
+
+func (d *Daemon) readChanges(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	changes, err := d.disk.store.Changes(ctx, d.replica.at())
+	if err == nil && changes.To != changes.From {
+		d.changing.Lock()
+		overtaken := changes.From != d.replica.at() // by an edit, which may have seen less or more
+		if !overtaken {
+			err = d.catchUp(changes)
+		}
+		d.changing.Unlock()
+		if overtaken {
+			return d.readChanges(ctx)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return d.mirror(ctx, changes)
+}
+
+func (d *Daemon) mirror(ctx context.Context, changes store.Changes) (err error) {
+	if changes.To == d.replica.mirrored {
+		return nil
+	}
+	if changes.From != d.replica.mirrored || len(changes.Entities) == 0 {
+		if changes, err = d.disk.store.Changes(ctx, d.replica.mirrored); err != nil {
+			return err
+		}
+	}
+	if err = d.disk.mirror.Mirror(ctx, changes); err == nil {
+		d.replica.mirrored = changes.To
+	}
+	return err
+}
+
+// catchUp applies what others have written. The caller holds d.changing.
+func (d *Daemon) catchUp(changes store.Changes) error {
+	if changes.To == changes.From {
+		return nil
+	}
+	if changes.Whole && len(changes.Entities) == 0 {
+		return fmt.Errorf("store %s has been emptied, so this node goes on as it was; restore it with \"wgft store copy\"", d.disk.store)
+	}
+	if !changes.Whole {
+		changes.Entities = append(slices.DeleteFunc(d.replica.held, func(held store.Entity) bool {
+			return slices.ContainsFunc(changes.Entities, func(row store.Entity) bool { return keyOf(row) == keyOf(held) })
+		}), changes.Entities...)
+	}
+	rows := d.running.Load().stored.lacks(changes)
+	var fault error
+	for tried := len(rows) + 1; len(rows) > 0 && len(rows) < tried; { // one that was held may fit after a later one
+		tried = len(rows)
+		rows, fault = d.applyWhatFits(rows)
+	}
+	d.replica.revision.Store(&changes.To)
+	d.hold(rows, fault)
+	return nil
+}
+
+// applyWhatFits returns the rows that do not. Each was valid with the file of the
+// node that wrote it; one that clashes with this node's must not keep a removal out.
+func (d *Daemon) applyWhatFits(rows []store.Entity) (held []store.Entity, fault error) {
+	if _, fault = d.applyRows(rows, nil); fault == nil {
+		return nil, nil
+	} else if _, stopping := errors.AsType[*admin.Error](fault); stopping || len(rows) == 1 {
+		return rows, fault
+	}
+	first, fault := d.applyWhatFits(rows[:len(rows)/2])
+	second, secondFault := d.applyWhatFits(rows[len(rows)/2:])
+	if fault == nil {
+		fault = secondFault
+	}
+	return slices.Concat(first, second), fault
+}
+
+func (d *Daemon) hold(rows []store.Entity, fault error) {
+	before := errorText(d.replica.heldFault())
+	if _, stopping := errors.AsType[*admin.Error](fault); fault != nil && !stopping {
+		fault = fmt.Errorf("a change from another node does not fit this one, and is held back: %v; mend this node's file and reload, or undo the change there", fault) //nolint:errorlint // it is no fault of the caller's config
+		if fault.Error() != before {
+			d.log.Error(fault.Error())
+		}
+	} else if fault == nil && before != "" {
+		d.log.Info("no change from another node is held back any more")
+	}
+	d.replica.held = rows
+	d.replica.fault.Store(&fault)
+}
+
+// applyWithHeld is apply for a new file, which may make room for what is held.
+func (d *Daemon) applyWithHeld(from sources) (admin.Applied, error) {
+	if whole := from; len(d.replica.held) > 0 {
+		var applied admin.Applied
+		var err error
+		if whole.stored, err = from.stored.with(d.replica.held); err == nil {
+			applied, err = d.apply(whole, nil)
+		}
+		if err == nil {
+			d.hold(nil, nil)
+			return applied, nil
+		}
+	}
+	applied, err := d.apply(from, nil)
+	if fault := d.replica.heldFault(); err == nil && fault != nil {
+		applied.Warnings = append(applied.Warnings, fault.Error())
+	}
+	return applied, err
+}
