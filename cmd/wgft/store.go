@@ -1,0 +1,135 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/store"
+)
+
+func storeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "store", Short: "Back the store up, or copy it between SQLite and PostgreSQL"}
+	cmd.AddCommand(&cobra.Command{
+		Use:     "backup FILE",
+		Short:   "Write a running daemon's store to a new SQLite file",
+		Long:    "Write one moment of a running daemon's store, SQLite or PostgreSQL, to a new SQLite file.\nIt holds the hub's key and the stored passwords. \"wgft store copy\" restores it.",
+		Example: `  wgft store backup wgft-$(date +%F).db`,
+		Args:    takes("FILE"),
+		RunE:    withDaemon(backUp),
+	}, &cobra.Command{
+		Use:   "copy FROM TO",
+		Short: "Copy a store into an empty one",
+		Long:  "Copy one moment of a store into an empty one. Each is a SQLite file, a state directory or a\npostgres:// URL, whose password may come from PGPASSWORD or ~/.pgpass. It needs no daemon.",
+		Example: `  wgft store copy /var/lib/wgft/vpsd postgres://wgft@db.example/wgft
+  wgft store copy postgres://wgft@db.example/wgft /var/lib/wgft/vpsd`,
+		Args: takes("FROM", "TO"),
+		RunE: run(copyStore),
+	})
+	return cmd
+}
+
+// interruptible lets a command that is stopped remove what it has half written.
+func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+}
+
+func backUp(cmd *cobra.Command, client *admin.Client, args []string) error {
+	path := args[0]
+	if looksLikeURL(path) {
+		return wrongCallf(`want the name of a new file; "wgft store copy" writes to PostgreSQL`)
+	}
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(err, fmt.Errorf("%s exists; name a new file", path))
+	}
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".part")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(file.Name())
+	if err := cmp.Or(client.Backup(ctx, file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), "backed up to "+path)
+	return err
+}
+
+// looksLikeURL catches a mistyped one too, which must not be printed as a file's name.
+func looksLikeURL(arg string) bool {
+	return strings.Contains(arg, "://") || strings.HasPrefix(arg, "postgres:") || strings.HasPrefix(arg, "postgresql:") || strings.Contains(arg, "password=")
+}
+
+// A storePlace is a PostgreSQL database, or else a SQLite file.
+type storePlace struct {
+	url  config.StoreURL
+	file string
+}
+
+func parseStorePlace(name, arg string) (place storePlace, err error) {
+	if looksLikeURL(arg) {
+		if err := place.url.UnmarshalText([]byte(arg)); err != nil {
+			return place, wrongCallf("%s: %w", name, err)
+		}
+	} else if info, err := os.Stat(arg); err == nil && info.IsDir() {
+		place.file = filepath.Join(arg, store.FileName)
+	} else {
+		place.file = arg
+	}
+	return place, nil
+}
+
+func (p storePlace) open(ctx context.Context, access store.Access) (*store.Store, error) {
+	if p.url.IsZero() {
+		return store.Open(ctx, p.file, access)
+	}
+	return store.OpenPostgres(p.url.Reveal(), p.url.String(), access)
+}
+
+func (p storePlace) fill(ctx context.Context, from *store.Store) (store.Copied, error) {
+	if p.url.IsZero() {
+		return from.CopyToFile(ctx, p.file)
+	}
+	to, err := p.open(ctx, store.ReadWrite)
+	if err != nil {
+		return store.Copied{}, err
+	}
+	defer to.Close()
+	return from.CopyTo(ctx, to)
+}
+
+func copyStore(cmd *cobra.Command, args []string) error {
+	source, sourceErr := parseStorePlace("FROM", args[0])
+	target, targetErr := parseStorePlace("TO", args[1])
+	if err := cmp.Or(sourceErr, targetErr); err != nil {
+		return err
+	}
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	from, err := source.open(ctx, store.ReadOnly)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	copied, err := target.fill(ctx, from)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "copied %d entities and %d rows of usage to %s\n", copied.Entities, copied.Records, cmp.Or(target.file, target.url.String()))
+	return err
+}
