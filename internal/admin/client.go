@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/wgft/wgft/internal/config"
-	"github.com/wgft/wgft/internal/refusallog"
 	"github.com/wgft/wgft/internal/statedir"
 )
 
@@ -140,25 +139,4 @@ func (c *Client) Change(ctx context.Context, change Change) (Applied, error) {
 		return Applied{}, &Error{http.StatusBadRequest, err.Error()}
 	}
 	return call[Applied](ctx, c, verbMethods[change.Verb], collection(change.Kind)+"/"+url.PathEscape(change.Name), change)
-}
-
-// Refusals calls each with the recent records and, if follow is set, with
-// later ones until the daemon stops or ctx ends.
-func (c *Client) Refusals(ctx context.Context, follow bool, each func(refusallog.Record) error) error {
-	answer, err := c.open(ctx, "GET", fmt.Sprint("refusals?follow=", follow), nil)
-	if err != nil {
-		return err
-	}
-	defer answer.Close()
-	for decoder := json.NewDecoder(answer); ; {
-		var record refusallog.Record
-		if err := decoder.Decode(&record); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("lost the daemon: %w", err)
-		}
-		if err := each(record); err != nil {
-			return err
-		}
-	}
 }

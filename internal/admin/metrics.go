@@ -39,6 +39,11 @@ func (s scrape) daemon(status *Status) {
 	if joined := status.Joined; joined != nil {
 		s.gauge("hub_connected", "Whether this agent is in touch with its vpsd.", oneIf(joined.Connected), nil)
 	}
+	if panel := status.Panel; panel != nil {
+		s.gauge("panel_up", "Whether the last poll of the panel succeeded.", oneIf(panel.State == PanelUp), nil)
+		s.gauge("panel_unreported_bytes", "Usage that waits to be reported.", float64(panel.Unreported), nil)
+		s.counter("panel_unconfirmed_bytes_total", "Usage that was reported with no answer.", panel.Unconfirmed, nil)
+	}
 	if hub := status.Hub; hub != nil {
 		connected := 0.0
 		for _, agent := range hub.Agents {

@@ -677,8 +677,9 @@ components:
       required: [allowed, rules]
       properties:
         allowed: {type: boolean, description: Some rule carries the flow.}
-        rules: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
-    Verdict:
+        msg: {type: string, description: Why there are no rules.}
+        rules: {type: array, items: {$ref: "#/components/schemas/Decision"}}
+    Decision:
       type: object
       required: [rule, user, proto, dst, allowed, steps]
       properties:

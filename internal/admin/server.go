@@ -23,6 +23,7 @@ const (
 // a *config.Error becomes 400, and any other error 500.
 type Daemon interface {
 	Host
+	Diagnoser
 	Status() Status
 	Dashboard() (Dashboard, error)
 	Flows() []Flow
@@ -122,7 +123,10 @@ func routes(d Daemon) map[string]http.HandlerFunc {
 		return d.Dashboard()
 	})
 	handle("POST", "guests", func(w http.ResponseWriter, r *http.Request) { serveGuest(d, w, r) })
-	handle("GET", "refusals", func(w http.ResponseWriter, r *http.Request) { serveRefusals(w, r, d.Refusals()) })
+	handle("GET", "refusals", streamRefusals(d))
+	route("GET", "refusals/summary", answerRefusalSummary(d))
+	route("GET", "why", answerWhy(d))
+	route("POST", "doctor", answerDoctor(d))
 	return all
 }
 
@@ -193,31 +197,6 @@ func reply(w http.ResponseWriter, result any, err error) {
 		result = part.items
 	}
 	_ = json.NewEncoder(w).Encode(result) // a client that left needs no answer
-}
-
-// serveRefusals writes the recent records, one to a line, and with ?follow=true those that come after.
-func serveRefusals(w http.ResponseWriter, r *http.Request, log *refusallog.Log) {
-	w.Header().Set("Content-Type", "application/x-ndjson")
-	follow, _ := strconv.ParseBool(r.URL.Query().Get("follow"))
-	encoder := json.NewEncoder(w)
-	for cursor := uint64(0); ; {
-		var records []refusallog.Record
-		var more <-chan struct{}
-		records, cursor, more = log.Since(cursor)
-		for _, record := range records {
-			if encoder.Encode(record) != nil {
-				return
-			}
-		}
-		if !follow || more == nil || http.NewResponseController(w).Flush() != nil {
-			return
-		}
-		select {
-		case <-more:
-		case <-r.Context().Done():
-			return
-		}
-	}
 }
 
 // WithProfiles adds Go's profiles, under /debug/pprof/, to a handler.

@@ -73,7 +73,7 @@ func (s *Status) Unready() []string {
 		}
 	}
 	if _, open := s.Rules["panel"]; s.Panel != nil && !open {
-		note("rule", "panel", "not open", "")
+		note("rule", "panel", "not open", s.Panel.Error)
 	}
 	if s.Joined != nil && !s.Joined.Connected {
 		note("agent", s.Joined.Name, "not in touch with vpsd", s.Joined.Error)
