@@ -128,13 +128,11 @@ func (g *Gate) joinQueue() (r *run, timeout time.Duration, err error) {
 	if g.refusal() != nil || g.tryTurnLocked(now) {
 		return nil, 0, nil
 	}
+	if err := g.user.node.queueFull(); err != nil {
+		return nil, 0, err
+	}
 	for n := range g.user.node.capped {
-		l := &n.limits
-		if queued := n.runs.queued; l.QueueLength > 0 && queued >= l.QueueLength ||
-			l.QueueLength == 0 && queued/defaultQueuePerSlot >= l.MaxActive {
-			return nil, 0, &QueueError{Err: ErrQueueFull, Account: n.account, MaxActive: l.MaxActive, Queued: queued}
-		}
-		patience := cmp.Or(l.QueueTimeout, defaultQueueTimeout)
+		patience := cmp.Or(n.limits.QueueTimeout, defaultQueueTimeout)
 		timeout = min(cmp.Or(timeout, patience), patience)
 	}
 	g.run = &run{gate: g, decided: make(chan struct{})}

@@ -141,7 +141,7 @@ func sameAdmission(a, b config.User) bool {
 func admitted(s *config.State, name string) policy.User {
 	user := s.Users[name]
 	return policy.User{
-		Name: name, Password: string(user.Password), Groups: s.Ancestry(user.Group),
+		Name: name, Login: string(user.Login), Password: string(user.Password), Groups: s.Ancestry(user.Group),
 		Expires: user.Expires.Time, MaxFlows: user.MaxFlows, MaxSources: user.MaxSources,
 	}
 }
