@@ -64,6 +64,7 @@ var sendBatches = sync.Pool{New: func() any { return new([conn.IdealBatchSize]ud
 
 func (b *bind) Send(bufs [][]byte, to conn.Endpoint) error {
 	defer b.flight.sent(b.flight.sending(bufs))
+	defer letGo(bufs)
 	pooled := sendBatches.Get().(*[conn.IdealBatchSize]udpbatch.Datagram)
 	defer sendBatches.Put(pooled)
 	batch, a := pooled[:len(bufs)], to.(*address)
@@ -82,6 +83,17 @@ func (b *bind) Send(bufs [][]byte, to conn.Endpoint) error {
 		_, err = b.socket.Load().SendWait(batch[n:])
 	}
 	return err
+}
+
+var nothing [device.MaxMessageSize]byte
+
+// letGo drops a sent batch's hold on its buffers. wireguard-go keeps the slice for
+// as long as the peer, so each idle peer would keep up to 8 MiB. It still adds up
+// the lengths.
+func letGo(bufs [][]byte) {
+	for i, buf := range bufs {
+		bufs[i] = nothing[:len(buf)]
+	}
 }
 
 // A receiver copies from the socket's large reads into wireguard-go's buffers.

@@ -163,6 +163,7 @@ func (f *flightControl) receiving(batch []udpbatch.Datagram) {
 func (f *flightControl) Write(bufs [][]byte, offset int) (int, error) {
 	f.inbound.leaving.Add(1)
 	defer f.inbound.left(len(bufs))
+	defer clear(bufs) // as letGo does for a batch that was sent
 	return f.Device.Write(bufs, offset)
 }
 
