@@ -43,6 +43,11 @@ const nicID = 1
 // budget; TCP timestamps already reject a closed connection's stray segments.
 const timeWait = time.Second
 
+// maxRetransmitWait makes TCP's 15 retransmissions last about as long as its
+// keepalives, which a stream with unacknowledged bytes does not send. With the
+// usual two minutes, a vanished peer would hold such a flow for a quarter of an hour.
+const maxRetransmitWait = 8 * time.Second
+
 // gVisor would print on stderr, at any peer's bidding, what the errors here say.
 func init() { log.SetTarget(&log.Writer{Next: io.Discard}) }
 
@@ -123,6 +128,7 @@ func (s *Stack) start() tcpip.Error {
 		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: receiveSizing.base, Max: maxBuffer},
 		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: sendSizing.base, Max: maxBuffer},
 		new(tcpip.TCPTimeWaitTimeoutOption(timeWait)),
+		new(tcpip.TCPMaxRTOOption(maxRetransmitWait)),
 	} {
 		if err := s.gvisor.SetTransportProtocolOption(tcp.ProtocolNumber, option); err != nil {
 			return err
