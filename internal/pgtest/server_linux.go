@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/procfs"
 )
 
 const nobody = 65534 // PostgreSQL refuses to run as root
@@ -46,7 +47,7 @@ func url() string {
 	return fmt.Sprintf("postgres://%s:%s@/postgres?host=%s&port=5432", User, Password, server.dir)
 }
 
-func execute(statement string) error {
+func execute(statement string, into ...any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, url())
@@ -54,6 +55,9 @@ func execute(statement string) error {
 		return err
 	}
 	defer conn.Close(ctx)
+	if len(into) > 0 {
+		return conn.QueryRow(ctx, statement).Scan(into...)
+	}
 	_, err = conn.Exec(ctx, statement)
 	return err
 }
@@ -99,4 +103,23 @@ func Stop() {
 	if server.dir != "" {
 		_ = os.RemoveAll(server.dir) // it is in the temporary folder
 	}
+}
+
+// Load returns the processor time that the server has used, and the bytes of log that it has written.
+func Load(t testing.TB) (cpu time.Duration, written int64) {
+	t.Helper()
+	processes, err := procfs.AllProcs()
+	if err != nil {
+		t.Fatal(err)
+	}
+	const tick = 10 * time.Millisecond
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil && (stat.PID == server.process.Process.Pid || stat.PPID == server.process.Process.Pid) {
+			cpu += tick * time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime)
+		}
+	}
+	if err := execute(`SELECT CAST(pg_current_wal_lsn() - '0/0' AS BIGINT)`, &written); err != nil {
+		t.Fatal(err)
+	}
+	return cpu, written
 }
