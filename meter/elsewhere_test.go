@@ -60,7 +60,8 @@ func TestReconfiguringEqualsConfiguring(t *testing.T) {
 				Rate: rate.Draw(t, "rate"), Up: rate.Draw(t, "up"), Quota: Quota{Bytes: uint64(rate.Draw(t, "quota"))},
 				Priority: rapid.SampledFrom([]Priority{0, PriorityLow}).Draw(t, "priority"), IgnoreParent: rapid.Bool().Draw(t, "ignore"),
 			}
-			switch rapid.IntRange(0, 6).Draw(t, "what") {
+			what := rapid.IntRange(0, 6).Draw(t, "what")
+			switch what {
 			case 0:
 				c.Groups["g"] = limits
 			case 1:
@@ -76,7 +77,11 @@ func TestReconfiguringEqualsConfiguring(t *testing.T) {
 				c.Users[user] = limits
 			}
 			fresh := NewTree(nil)
-			if tree.Configure(c) != nil || fresh.Configure(c) != nil {
+			configure := tree.Configure
+			if what >= 3 && len(tree.groups) > 0 && rapid.Bool().Draw(t, "alone") {
+				configure = func(Config) error { return tree.ConfigureUser(user, map[bool]*Limits{true: &limits}[what > 3]) }
+			}
+			if configure(c) != nil || tree.ConfigureUser(user, &Limits{Parent: "none"}) == nil || fresh.Configure(c) != nil {
 				t.Fatal("refused")
 			}
 			fresh.Close()

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
+	"maps"
 	"slices"
 	"time"
 )
@@ -310,9 +310,13 @@ func (q *flowQueue) freeStalled(now time.Duration) {
 }
 
 // recount rebuilds the counts after the tree changed shape.
-func (q *flowQueue) recount(nodes iter.Seq[*node], now time.Duration) {
-	for n := range nodes {
-		n.runs = runCounts{}
+func (q *flowQueue) recount(t *Tree, now time.Duration) {
+	t.root.runs = runCounts{}
+	for _, group := range t.groups {
+		group.runs = runCounts{}
+	}
+	for _, r := range slices.AppendSeq(slices.Clip(q.waiting), maps.Keys(q.running)) {
+		r.gate.user.node.runs = runCounts{} // a user with no run has no count
 	}
 	for r := range q.running {
 		r.count(1)

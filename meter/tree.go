@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"sync"
@@ -98,10 +99,7 @@ func (t *Tree) Configure(c Config) error {
 	t.userRate, t.root.limits = c.UserRate, c.Root
 	var changed []*node
 	set := func(n *node, limits Limits, listed bool) {
-		n.limits, n.parent, n.listed, n.wanted = limits, t.root, listed, listed
-		if limits.Parent != "" {
-			n.parent = t.nodeLocked(Account{KindGroup, limits.Parent}, now)
-		}
+		t.setLocked(n, limits, listed, now)
 		changed, reshaped = append(changed, n), reshaped || n.user == nil
 	}
 	for kind, list := range map[Kind]map[string]Limits{KindGroup: c.Groups, KindUser: c.Users} {
@@ -128,6 +126,31 @@ func (t *Tree) Configure(c Config) error {
 		t.rebuildOnlyLocked(slices.Values(changed), now)
 	}
 	return nil
+}
+
+// ConfigureUser is Configure for a Config that differs in one user, whom it does
+// not list if limits is nil. It costs the same however many users there are.
+func (t *Tree) ConfigureUser(name string, limits *Limits) error {
+	now := t.lock()
+	defer t.unlock()
+	account, own, c := Account{KindUser, name}, *cmp.Or(limits, new(Limits)), Config{}
+	if group := t.groups[own.Parent]; group != nil && group.listed {
+		c.Groups = map[string]Limits{own.Parent: group.limits}
+	}
+	if err := c.validateLimits(account, own); err != nil {
+		return err
+	}
+	n := t.nodeLocked(account, now)
+	t.setLocked(n, own, limits != nil, now)
+	t.rebuildOnlyLocked(slices.Values([]*node{n}), now)
+	return nil
+}
+
+func (t *Tree) setLocked(n *node, limits Limits, listed bool, now time.Duration) {
+	n.limits, n.parent, n.listed, n.wanted = limits, t.root, listed, listed
+	if limits.Parent != "" {
+		n.parent = t.nodeLocked(Account{KindGroup, limits.Parent}, now)
+	}
 }
 
 // User returns the named user's counter, which is the same across calls to
@@ -230,7 +253,7 @@ func (t *Tree) rebuildOnlyLocked(nodes iter.Seq[*node], now time.Duration) {
 	}
 	t.allocator.dispatch(now)
 	t.reviewSlotsLocked(now)
-	t.queue.recount(t.nodesLocked, now)
+	t.queue.recount(t, now)
 }
 
 func (t *Tree) calendarLocked(now time.Duration) {

@@ -16,16 +16,25 @@ func (s *State) bandwidthTree() meter.Config {
 		Alt:      s.Bandwidth.Alt.speeds(),
 		UserRate: s.Limits.UserRate,
 		Groups:   make(map[string]meter.Limits, len(s.Groups)),
-		Users:    make(map[string]meter.Limits, len(s.Users)),
 	}
 	for name, group := range s.Groups {
 		tree.Groups[name] = group.under(group.Parent)
 	}
+	return tree
+}
+
+// TreeWithUsers returns the whole bandwidth tree.
+func (s *State) TreeWithUsers() meter.Config {
+	tree := s.Tree
+	tree.Users = make(map[string]meter.Limits, len(s.Users))
 	for name, user := range s.Users {
-		tree.Users[name] = user.under(user.Group)
+		tree.Users[name] = user.Limits()
 	}
 	return tree
 }
+
+// Limits returns the user's place in the bandwidth tree.
+func (u User) Limits() meter.Limits { return u.under(u.Group) }
 
 func (a Allowance) limits() meter.Limits {
 	return meter.Limits{

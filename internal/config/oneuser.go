@@ -36,17 +36,16 @@ func (s *State) WithUser(origin, name string, to *Decoded) *State {
 	}
 
 	next := *s
-	next.Users, next.Tree.Users = maps.Clone(s.Users), maps.Clone(s.Tree.Users)
+	next.Users = maps.Clone(s.Users)
 	if comesOrGoes {
 		next.sources = maps.Clone(s.sources)
 		next.sources[at] = source
 	}
 	if to == nil {
 		delete(next.Users, name)
-		delete(next.Tree.Users, name)
 		delete(next.sources, at)
 	} else {
-		next.Users[name], next.Tree.Users[name] = user, user.under(user.Group)
+		next.Users[name] = user
 	}
 	return &next
 }

@@ -21,7 +21,7 @@ import (
 // defaults filled in. It must not be changed.
 type State struct {
 	Document
-	// Tree holds the limits of the root, the groups and the users.
+	// Tree holds the limits of the root and the groups; see TreeWithUsers.
 	Tree meter.Config
 	// Bindings binds to users the peers of the tunnels that rules listen on.
 	Bindings []policy.Peer

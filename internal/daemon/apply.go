@@ -84,10 +84,11 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 	if err != nil {
 		return admin.Applied{}, err
 	}
-	return d.applyState(from, state, keep)
+	return d.applyState(from, state, "", keep)
 }
 
-func (d *Daemon) applyState(from sources, state *config.State, keep func() error) (admin.Applied, error) {
+// applyState takes the name of a user if nothing else has changed, to spare comparing them all.
+func (d *Daemon) applyState(from sources, state *config.State, onlyUser string, keep func() error) (admin.Applied, error) {
 	select {
 	case <-d.stopping:
 		return admin.Applied{}, admin.Errorf(http.StatusServiceUnavailable, "the daemon is stopping")
@@ -127,9 +128,13 @@ func (d *Daemon) applyState(from sources, state *config.State, keep func() error
 	}
 
 	// What rules lead to is in place before they accept, and goes only after they have let go.
-	d.retireUsers(old.state, state)
-	tunnels.commit()
-	d.commitUsers(old.state, state)
+	if onlyUser != "" {
+		d.commitUser(state, onlyUser)
+	} else {
+		d.retireUsers(old.state, state)
+		tunnels.commit()
+		d.commitUsers(old.state, state)
+	}
 	if !slices.Equal(old.forbidden, next.forbidden) {
 		d.path.Forbid(next.forbidden)
 	}

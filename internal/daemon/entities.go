@@ -116,7 +116,7 @@ func (d *Daemon) applyRows(rows []store.Entity, keep func() error) (_ admin.Appl
 			user = &entity.decoded
 		}
 		if state := now.state.WithUser(storeOrigin, key.name, user); state != nil {
-			return d.applyState(from, state, keep)
+			return d.applyState(from, state, key.name, keep)
 		}
 	}
 	return d.apply(from, keep)

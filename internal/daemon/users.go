@@ -112,16 +112,11 @@ func (d *Daemon) awaitResets(flows []*relay.Flow) {
 
 // commitUsers gives each user limits before they can log in.
 func (d *Daemon) commitUsers(old, next *config.State) {
-	if err := d.tree.Configure(next.Tree); err != nil {
-		d.log.Error("the bandwidth tree refused limits that had been checked: " + err.Error())
-	}
-
+	d.checkTree(d.tree.Configure(next.TreeWithUsers()))
 	regrouped := !maps.EqualFunc(old.Groups, next.Groups, func(a, b config.Group) bool { return a.Parent == b.Parent })
 	for name, now := range next.Users {
 		if was, existed := old.Users[name]; !existed || regrouped || !sameAdmission(was, now) {
-			user := admitted(next, name)
-			user.Counter = d.tree.User(name)
-			d.admission.SetUser(user)
+			d.admit(next, name)
 		}
 	}
 	before, after := changedBindings(old.Bindings, next.Bindings)
@@ -133,15 +128,33 @@ func (d *Daemon) commitUsers(old, next *config.State) {
 	}
 }
 
-// sameAdmission compares the settings that admitted reads.
-func sameAdmission(a, b config.User) bool {
-	return a.Password == b.Password && a.Login == b.Login && a.Group == b.Group && a.Expires.Time.Equal(b.Expires.Time) && a.MaxFlows == b.MaxFlows && a.MaxSources == b.MaxSources
+// commitUser is retireUsers and commitUsers where only one user differs.
+func (d *Daemon) commitUser(next *config.State, name string) {
+	if user, exists := next.Users[name]; exists {
+		d.checkTree(d.tree.ConfigureUser(name, new(user.Limits())))
+		d.admit(next, name)
+	} else {
+		d.admission.RemoveUser(name)
+		d.checkTree(d.tree.ConfigureUser(name, nil))
+	}
 }
 
-func admitted(s *config.State, name string) policy.User {
-	user := s.Users[name]
-	return policy.User{
-		Name: name, Login: string(user.Login), Password: string(user.Password), Groups: s.Ancestry(user.Group),
-		Expires: user.Expires.Time, MaxFlows: user.MaxFlows, MaxSources: user.MaxSources,
+func (d *Daemon) checkTree(err error) {
+	if err != nil {
+		d.log.Error("the bandwidth tree refused limits that had been checked: " + err.Error())
 	}
+}
+
+// sameAdmission compares the settings that admit reads.
+func sameAdmission(a, b config.User) bool {
+	return a.Password == b.Password && a.Login == b.Login && a.Group == b.Group && a.Expires.Time.Equal(b.Expires.Time) &&
+		a.MaxFlows == b.MaxFlows && a.MaxSources == b.MaxSources
+}
+
+func (d *Daemon) admit(s *config.State, name string) {
+	user := s.Users[name]
+	d.admission.SetUser(policy.User{
+		Name: name, Login: string(user.Login), Password: string(user.Password), Groups: s.Ancestry(user.Group), Counter: d.tree.User(name),
+		Expires: user.Expires.Time, MaxFlows: user.MaxFlows, MaxSources: user.MaxSources,
+	})
 }

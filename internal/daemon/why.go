@@ -81,7 +81,9 @@ func (r *running) rulesFor(q admin.WhyQuery) ([]string, error) {
 	return nil, fmt.Errorf("no rule leads to %s: there is no proxy or exit, and no forward with that target", q.Dst)
 }
 
-func hasTarget(rule config.Rule) bool { return rule.Type == config.Forward || rule.Type == config.Publish }
+func hasTarget(rule config.Rule) bool {
+	return rule.Type == config.Forward || rule.Type == config.Publish
+}
 
 // leadsTo takes a published port's target as it is declared, or as refusals show it.
 func leadsTo(rule config.Rule, q admin.WhyQuery) bool {
