@@ -85,7 +85,7 @@ func billed(dir, scratch string) (users, root uint64, err error) {
 		return 0, 0, err
 	}
 	defer s.Close()
-	usage, _, err := s.Traffic(context.Background(), epoch, never, "")
+	usage, _, err := s.Traffic(context.Background(), meter.Account{}, epoch, never, "")
 	for _, u := range usage {
 		if u.Account.Kind == meter.KindRoot {
 			root += u.Up

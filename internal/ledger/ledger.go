@@ -38,7 +38,7 @@ const (
 // Store is the part of *store.Store that the ledger uses.
 type Store interface {
 	AddTraffic(context.Context, store.Batch) error
-	Traffic(ctx context.Context, from, to time.Time, writer string) ([]meter.Usage, int64, error)
+	Traffic(ctx context.Context, only meter.Account, from, to time.Time, writer string) ([]meter.Usage, int64, error)
 	Totals(ctx context.Context, at time.Time) (map[meter.Period][]meter.Usage, store.Heard, error)
 	News(ctx context.Context, self string, heard store.Heard) (map[time.Time][]meter.Usage, store.Heard, error)
 	FoldHour(ctx context.Context, cutoff time.Time) (bool, error)
@@ -143,12 +143,17 @@ func (l *Ledger) Err() error {
 // and by name, for the hours that start in [from, to). Bytes not yet flushed are
 // included. A day more than a week old counts whole at its first hour in UTC.
 func (l *Ledger) Usage(ctx context.Context, from, to time.Time) ([]meter.Usage, error) {
+	return l.UsageOf(ctx, meter.Account{}, from, to)
+}
+
+// UsageOf is Usage for one account, and much quicker where there are many. The zero account is all.
+func (l *Ledger) UsageOf(ctx context.Context, only meter.Account, from, to time.Time) ([]meter.Usage, error) {
 	l.mu.Lock()
 	l.drainLocked()
 	batch, pending := l.batch, l.pending.records()
 	l.mu.Unlock()
 
-	stored, lastStored, err := l.store.Traffic(ctx, from, to, l.writer)
+	stored, lastStored, err := l.store.Traffic(ctx, only, from, to, l.writer)
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +166,7 @@ func (l *Ledger) Usage(ctx context.Context, from, to time.Time) ([]meter.Usage, 
 		unflushed = pending
 	}
 	for _, r := range unflushed {
-		if !r.Hour.Before(from) && r.Hour.Before(to) {
+		if !r.Hour.Before(from) && r.Hour.Before(to) && cmp.Or(only, r.Account) == r.Account {
 			stored = append(stored, r.Usage)
 		}
 	}

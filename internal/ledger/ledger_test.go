@@ -47,11 +47,11 @@ func (u *unreliable) AddTraffic(ctx context.Context, b store.Batch) error {
 	return err
 }
 
-func (u *unreliable) Traffic(ctx context.Context, from, to time.Time, writer string) ([]meter.Usage, int64, error) {
+func (u *unreliable) Traffic(ctx context.Context, only meter.Account, from, to time.Time, writer string) ([]meter.Usage, int64, error) {
 	if u.beforeRead != nil {
 		u.beforeRead()
 	}
-	return u.Store.Traffic(ctx, from, to, writer)
+	return u.Store.Traffic(ctx, only, from, to, writer)
 }
 
 // daemon is one run of a tree and its ledger.
@@ -106,7 +106,7 @@ func total(t testing.TB, usage []meter.Usage) uint64 {
 
 func stored(t testing.TB, s *store.Store) uint64 {
 	t.Helper()
-	usage, _, err := s.Traffic(context.Background(), epoch, never, "")
+	usage, _, err := s.Traffic(context.Background(), meter.Account{}, epoch, never, "")
 	must(t, err)
 	return total(t, usage)
 }
@@ -172,6 +172,9 @@ func TestUsageByAccountAndPeriod(t *testing.T) {
 			var got []string
 			for _, u := range d.usage(tt.from, tt.to) {
 				got = append(got, fmt.Sprintf("%v %d", u.Account, u.Down))
+				if alone, err := d.UsageOf(t.Context(), u.Account, tt.from, tt.to); !slices.Equal(alone, []meter.Usage{u}) {
+					t.Errorf("%v alone: %v, %v", u, alone, err)
+				}
 			}
 			if !slices.Equal(got, tt.want) {
 				t.Errorf("from %v: %q, want %q", tt.from, got, tt.want)

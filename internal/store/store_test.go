@@ -85,11 +85,14 @@ func record(hour int, user string, up, down uint64) Record {
 
 func expectTraffic(t *testing.T, s *Store, fromHour, toHour int, want ...string) {
 	t.Helper()
-	usage, _, err := s.Traffic(t.Context(), at(fromHour), at(toHour), "")
+	usage, _, err := s.Traffic(t.Context(), meter.Account{}, at(fromHour), at(toHour), "")
 	must(t, err)
 	var got []string
 	for _, u := range usage {
 		got = append(got, fmt.Sprintf("%s %d %d", u.Account.Name, u.Up, u.Down))
+		if alone, _, err := s.Traffic(t.Context(), u.Account, at(fromHour), at(toHour), ""); !slices.Equal(alone, []meter.Usage{u}) {
+			t.Errorf("%v alone: %v, %v", u, alone, err)
+		}
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
 		t.Errorf("hours %d to %d hold %q, want %q", fromHour, toHour, got, want)
@@ -107,7 +110,7 @@ func TestRetriedBatchCountsOnce(t *testing.T) {
 		expectTraffic(t, s, 0, 2, "a 111 1099511627776", "b 55 66")
 		expectTraffic(t, s, 0, 1, "a 11 1099511627776")
 		expectTraffic(t, s, 2, 3)
-		if _, batch, err := s.Traffic(t.Context(), monday, monday, "x"); batch != 2 || err != nil {
+		if _, batch, err := s.Traffic(t.Context(), meter.Account{}, monday, monday, "x"); batch != 2 || err != nil {
 			t.Errorf("last batch = %d, %v", batch, err)
 		}
 	})
@@ -264,7 +267,7 @@ func TestCopyThereAndBack(t *testing.T) {
 		must(t, err)
 		defer last.Close()
 		dump := func(s *Store) string {
-			usage, _, err := s.Traffic(t.Context(), at(1), at(4), "")
+			usage, _, err := s.Traffic(t.Context(), meter.Account{}, at(1), at(4), "")
 			must(t, err)
 			slices.SortFunc(usage, func(a, b meter.Usage) int { return strings.Compare(a.Account.Name, b.Account.Name) })
 			return fmt.Sprint(since(t, s, Revision{}).Entities, usage)
@@ -292,7 +295,7 @@ func TestACopyIsOneMomentOfABusyStore(t *testing.T) {
 			to := engines["sqlite"](t)()
 			_, err := reader.CopyTo(ctx, to)
 			must(t, err)
-			usage, batches, err := to.Traffic(ctx, at(0), at(1), "x")
+			usage, batches, err := to.Traffic(ctx, meter.Account{}, at(0), at(1), "x")
 			if must(t, err); usage[0].Up != uint64(batches) {
 				t.Errorf("the copy has %d batches and the bytes of %d", batches, usage[0].Up)
 			}

@@ -77,15 +77,26 @@ func (s *Store) addRecords(ctx context.Context, tx *sql.Tx, records []Record) er
 	return err
 }
 
-// Traffic sums, for each account, the hours that start in [from, to). It also
-// returns the number of writer's last batch that the sums include, or 0.
-func (s *Store) Traffic(ctx context.Context, from, to time.Time, writer string) (usage []meter.Usage, batch int64, err error) {
+// Traffic sums the hours that start in [from, to), for one account or, if only is
+// zero, for each. It also returns the number of writer's last batch that the sums include, or 0.
+func (s *Store) Traffic(ctx context.Context, only meter.Account, from, to time.Time, writer string) (usage []meter.Usage, batch int64, err error) {
 	err = s.transact(ctx, snapshot, func(tx *sql.Tx) error {
 		err := tx.QueryRowContext(ctx, `SELECT batch FROM writers WHERE id = $1`, writer).Scan(&batch)
 		if err != nil && !errors.Is(err, sql.ErrNoRows) {
 			return err
 		}
-		usage, err = sumTraffic(ctx, tx, from, to)
+		if only == (meter.Account{}) {
+			usage, err = sumTraffic(ctx, tx, from, to)
+			return err
+		}
+		// Stepping from hour to hour along the primary key spares both a scan and an index for flushes to keep.
+		usage, err = collect(ctx, tx, usageFields, `
+			WITH RECURSIVE hours (hour) AS (
+				SELECT min(hour) FROM traffic WHERE hour >= $1
+				UNION ALL SELECT (SELECT min(hour) FROM traffic WHERE hour > hours.hour) FROM hours WHERE hours.hour < $2)
+			SELECT kind, name, CAST(sum(bytes_up) AS BIGINT), CAST(sum(bytes_down) AS BIGINT) FROM hours CROSS JOIN traffic
+			WHERE traffic.hour = hours.hour AND hours.hour < $2 AND kind = $3 AND name = $4 GROUP BY kind, name`,
+			ceilSeconds(from), ceilSeconds(to), string(only.Kind), only.Name)
 		return err
 	})
 	return usage, batch, s.describe("read usage", err)
