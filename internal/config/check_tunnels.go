@@ -41,7 +41,7 @@ func (s *State) checkTunnels() error {
 				}
 			}
 		}
-		wg.MTU = cmp.Or(wg.MTU, tunnel.DefaultMTU)
+		wg.MTU = cmp.Or(s.mtu, wg.MTU, tunnel.DefaultMTU)
 		s.Tunnels[name] = t
 	}
 	return nil

@@ -42,6 +42,7 @@ type Document struct {
 	Role Role
 
 	hubDNS []Resolver // --dns, for the tunnel of a joined agent
+	mtu    int        // --mtu
 	joined *joined
 	nodes  []string // the endpoints of a fleet
 	// fileTunnels are those of the wg-quick files on the command line, in order.

@@ -11,6 +11,7 @@ import (
 const FileFailover = "failover"
 
 func (d *Document) addFlags(a Arguments) error {
+	d.mtu = a.MTU
 	if a.Admin != "" {
 		if err := d.override("--admin", path{"admin", "listen"}, &d.Admin.Listen, a.Admin); err != nil {
 			return err

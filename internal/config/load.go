@@ -28,6 +28,7 @@ type Arguments struct {
 	DNS    []string // replaces every tunnel's resolvers
 	Local  []string // -L
 	Remote []string // -R
+	MTU    int      // replaces every tunnel's
 	Admin  string   // the admin port, in place of the file's
 
 	// Fallbacks are more wg-quick files, whose tunnels take over from File's in order.

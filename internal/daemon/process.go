@@ -82,8 +82,7 @@ func (d *Daemon) fitProcess(limits resource.Limits) {
 		debug.SetMemoryLimit(limits.MemoryLimit())
 	}
 	d.chores.start(d.trimMemory)
-	const spare = 256 // listeners, the store, admin clients
-	need := uint64(2*limits.TCPTotal + limits.UDPTotal + spare)
+	need := descriptorsNeeded(limits)
 	if have := descriptorLimit(); have < need {
 		d.log.Warn(fmt.Sprintf("the limit on open files is %d, and a full budget of flows needs about %d; raise it (ulimit -n, LimitNOFILE) or lower tcp_flows and udp_flows", have, need))
 	}
