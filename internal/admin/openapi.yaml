@@ -387,6 +387,15 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Dashboard"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /api/v1/store/backup:
+    get:
+      operationId: backUpStore
+      summary: A copy of the store, with its secrets. Only on the admin socket.
+      responses:
+        "200":
+          description: A line of JSON with size or error, and then a SQLite file of that size.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: {$ref: "#/components/responses/Error"}
   /api/v1/guests:
     post:
       operationId: attachGuest

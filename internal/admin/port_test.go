@@ -134,6 +134,7 @@ func TestWhatReachesTheHostStaysOnTheSocket(t *testing.T) {
 		s.want(http.StatusForbidden, call, s.bearer())
 	}
 	s.want(http.StatusNotFound, "GET /debug/pprof/heap", s.bearer())
+	s.want(http.StatusNotFound, "GET /api/v1/store/backup", s.bearer())
 	_, err := s.Admin.Change(t.Context(), admin.Change{Verb: admin.Add, Entity: config.Entity{Kind: config.KindUser, Name: "ann", Settings: config.Settings{"password_file": file}}})
 	s.Must(err)
 	s.want(http.StatusOK, `PATCH /api/v1/users/ann {"settings": {"password_file": null, "password": "word"}}`, s.bearer())

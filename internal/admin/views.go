@@ -42,6 +42,20 @@ type page struct {
 
 func firstOf[T any](items []T, most int) []T { return items[:min(most, len(items))] }
 
+// leastOf returns the first items in an order. It sorts pointers, as the items are large.
+func leastOf[T any](items []T, most int, order func(a, b T) int) []T {
+	sorted := make([]*T, len(items))
+	for i := range items {
+		sorted[i] = &items[i]
+	}
+	slices.SortFunc(sorted, func(a, b *T) int { return order(*a, *b) })
+	least := []T{}
+	for _, item := range firstOf(sorted, most) {
+		least = append(least, *item)
+	}
+	return least
+}
+
 // viewStatus keeps the status small however many users and peers there are.
 func viewStatus(d Daemon, query url.Values) (Status, error) {
 	v, err := parseView(query, "top")
@@ -55,10 +69,9 @@ func viewStatus(d Daemon, query url.Values) (Status, error) {
 	status.Users = keepFirst(v, status.Users, busierFirst)
 	for name, t := range status.Tunnels {
 		t.Peers = slices.DeleteFunc(t.Peers, func(p Peer) bool { return !v.matches(p.Name, p.User, p.PublicKey) })
-		slices.SortStableFunc(t.Peers, func(a, b Peer) int {
-			return cmp.Or(b.LastHandshake.Compare(a.LastHandshake), cmp.Compare(a.Name, b.Name))
+		t.Peers = leastOf(t.Peers, v.most, func(a, b Peer) int {
+			return cmp.Or(b.LastHandshake.Compare(a.LastHandshake), cmp.Compare(a.Name, b.Name), cmp.Compare(a.PublicKey, b.PublicKey))
 		})
-		t.Peers = firstOf(t.Peers, v.most)
 		status.Tunnels[name] = t
 	}
 	if status.Hub != nil {
@@ -107,12 +120,13 @@ func viewFlows(d Daemon, query url.Values) (page, error) {
 	})
 	switch order := query.Get("sort"); order {
 	case "", "age":
+		return page{firstOf(flows, v.most), len(flows)}, nil
 	case "bytes":
-		slices.SortStableFunc(flows, func(a, b Flow) int { return cmp.Compare(b.Up+b.Down, a.Up+a.Down) })
+		largest := leastOf(flows, v.most, func(a, b Flow) int { return cmp.Or(cmp.Compare(b.Up+b.Down, a.Up+a.Down), cmp.Compare(a.ID, b.ID)) })
+		return page{largest, len(flows)}, nil
 	default:
 		return page{}, Errorf(http.StatusBadRequest, "sort: want age or bytes; got %.40q", order)
 	}
-	return page{firstOf(flows, v.most), len(flows)}, nil
 }
 
 func viewEntities(d Daemon, kind config.Kind, query url.Values) (page, error) {
