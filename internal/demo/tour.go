@@ -100,7 +100,7 @@ func (t tour) suggest() error {
 	if err := errors.Join(agentErr, vpsdErr); err != nil {
 		return err
 	}
-	t.say("\nEach has a dashboard, and these links log in:\n   agent  %s\n   vpsd   %s", agent.URL, vpsd.URL)
+	t.say("\nEach has a dashboard, and for an hour these links log in:\n   agent  %s\n   vpsd   %s", agent.URL, vpsd.URL)
 	t.say("\nBoth stay up until Ctrl-C. In another terminal, try:")
 	t.say("   curl -x socks5h://%s http://%s/", t.address("proxy"), siteName)
 	t.say("   curl -x http://guest:guest@%s -o /dev/null http://%s/mb/20", t.address("guests"), siteName)
