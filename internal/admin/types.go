@@ -5,6 +5,7 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -73,7 +74,8 @@ func (s *Status) Unready() []string {
 		}
 	}
 	if _, open := s.Rules["panel"]; s.Panel != nil && !open {
-		note("rule", "panel", "not open", s.Panel.Error)
+		// What keeps the port closed is always the first warning.
+		note("rule", "panel", "not open", cmp.Or(append([]string{s.Panel.Error}, s.Panel.Warnings...)...))
 	}
 	if s.Joined != nil && !s.Joined.Connected {
 		note("agent", s.Joined.Name, "not in touch with vpsd", s.Joined.Error)
