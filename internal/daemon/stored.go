@@ -120,7 +120,7 @@ func (e *storeEdit) change(state *config.State, change admin.Change) (err error)
 		change.Verb = admin.Add
 		change.Entity = config.Entity{Kind: change.Kind, Name: change.Name, Settings: config.SettingsOf(implied)}.Patched(change.Settings)
 	case declared && source == config.PanelName:
-		return admin.Errorf(http.StatusBadRequest, "%s %q comes from the panel; change it there", change.Kind, change.Name)
+		return admin.Errorf(http.StatusBadRequest, "%s %q is declared by panel; change it in the panel", change.Kind, change.Name)
 	case declared && source != storeOrigin && source != config.BuiltIn:
 		return admin.Errorf(http.StatusBadRequest, "%s %q is declared by %s; change it there and run \"wgft reload\"", change.Kind, change.Name, source)
 	case change.Kind == config.KindUser && change.Verb == admin.Remove:
