@@ -18,26 +18,30 @@ func (d *Daemon) Usage(ctx context.Context, query admin.UsageQuery) ([]admin.Usa
 	if err != nil {
 		return nil, err
 	}
+	kind, only := meter.KindUser, meter.Account{}
+	switch query.By {
+	case "group":
+		kind = meter.KindGroup
+	case "total":
+		kind = meter.KindRoot
+	}
+	if kind == meter.KindRoot || query.Name != "" {
+		only = meter.Account{Kind: kind, Name: query.Name}
+	}
 	rows := []admin.Usage{}
 	for _, p := range periods {
-		accounts, err := d.disk.ledger.Usage(ctx, p.from, p.to)
+		accounts, err := d.disk.ledger.UsageOf(ctx, only, p.from, p.to)
 		if err != nil {
 			return nil, err
 		}
 		for _, u := range accounts {
-			row := admin.Usage{Period: p.label, Up: u.Up, Down: u.Down}
-			switch {
-			case query.Name != "" && query.Name != u.Account.Name:
-				continue
-			case u.Account.Kind == meter.KindUser && query.By == "user":
-				row.User = u.Account.Name
-			case u.Account.Kind == meter.KindGroup && query.By == "group":
-				row.Group = u.Account.Name
-			case u.Account.Kind == meter.KindRoot && query.By == "total":
-			default:
-				continue
+			row := admin.Usage{Period: p.label, User: u.Account.Name, Up: u.Up, Down: u.Down}
+			if kind == meter.KindGroup {
+				row.User, row.Group = "", u.Account.Name
 			}
-			rows = append(rows, row)
+			if u.Account.Kind == kind {
+				rows = append(rows, row)
+			}
 		}
 	}
 	return rows, nil
