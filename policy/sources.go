@@ -97,11 +97,17 @@ func (s *Sources) Admit(proto Proto, src netip.Addr) *Denial {
 	return d
 }
 
-// TryAdmit returns what Admit would, and counts nothing.
-func (s *Sources) TryAdmit(proto Proto, src netip.Addr) *Denial {
+// TryAdmit returns the first denial that Admit would for one flow of each of the
+// transports in turn, and counts nothing.
+func (s *Sources) TryAdmit(src netip.Addr, protos ...Proto) *Denial {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.judgeLocked(proto, src, func(limiter *rate.Limiter) bool { return limiter.Tokens() >= 1 })
+	for i, proto := range protos {
+		if d := s.judgeLocked(proto, src, func(limiter *rate.Limiter) bool { return limiter.Tokens() >= float64(i+1) }); d != nil {
+			return d
+		}
+	}
+	return nil
 }
 
 func (s *Sources) judgeLocked(proto Proto, src netip.Addr, allow func(*rate.Limiter) bool) *Denial {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/netip"
 	"os"
 	"runtime"
@@ -369,7 +370,10 @@ func TestAPublishedRuleAnswersOnlyToItsTargets(t *testing.T) {
 			t.Errorf("%s is still published", addr)
 		}
 		inner.To = g.destination("far4.test:7")
-		_, _ = g.dial(proto, g.commit(inner)).Write([]byte{1}) // the reset may be there already
+		if conn, err := net.Dial(proto.String(), g.commit(inner).String()); err == nil { // the reset may be there already
+			t.Cleanup(func() { conn.Close() })
+			_, _ = conn.Write([]byte{1})
+		}
 		g.expectRefusals(policy.TargetDenied, i+1)
 		g.commit()
 	}

@@ -118,8 +118,10 @@ func (w *walk) run(ctx context.Context, b *binding, unbound error) Explanation {
 		if w.admitSource(w.slot.proto) && w.identify() && w.Dst.Name != "" {
 			w.askDNS(ctx, b)
 		}
+	case b.Exit != nil && w.Dst.Name != "":
+		w.askAndConnect(ctx)
 	case w.enter() && w.Dst.IsValid():
-		w.leave(ctx)
+		w.connect(ctx, w.Dst)
 	}
 	return w.result
 }
@@ -151,29 +153,31 @@ func (w *walk) deny(step string, denial *policy.Denial) bool {
 func (w *walk) enter() bool {
 	if w.slot.Associates && w.slot.proto == policy.UDP {
 		// The association is asked for over TCP.
-		return w.takeSlot(policy.TCP) && w.identify() && w.takeSlot(policy.UDP) && w.admitUser()
+		return w.admitSource(policy.TCP) && w.takeSlot(policy.TCP) && w.identify() &&
+			w.admitSource(policy.TCP, policy.UDP) && w.takeSlot(policy.UDP) && w.admitUser()
 	}
-	return w.takeSlot(w.slot.proto) && w.identify() && w.admitUser()
+	return w.admitSource(w.slot.proto) && w.takeSlot(w.slot.proto) && (w.lease != nil || w.identify()) && w.admitUser()
 }
 
-func (w *walk) admitSource(proto policy.Proto) bool {
-	limits := w.slot.Admission
+func (w *walk) admitSource(protos ...policy.Proto) bool {
+	limits, again := w.slot.Admission, len(protos) > 1
+	if w.Src.IsValid() {
+		if denial := w.slot.live.sources.TryAdmit(w.Src, protos...); denial != nil {
+			return w.deny("source", denial)
+		}
+	}
 	switch {
+	case again:
+		return true
 	case len(limits.AllowFrom)+len(limits.DenyFrom)+limits.FlowsPerSource == 0 && limits.NewFlowsPerSecond == 0:
 		return w.pass("source", "the rule admits any source")
 	case !w.Src.IsValid():
 		return w.doubt("source", "the rule limits its sources, and the client's address was not given")
 	}
-	if denial := w.slot.live.sources.TryAdmit(proto, w.Src); denial != nil {
-		return w.deny("source", denial)
-	}
 	return w.pass("source", "%s is admitted", w.Src)
 }
 
 func (w *walk) takeSlot(proto policy.Proto) bool {
-	if !w.admitSource(proto) {
-		return false
-	}
 	s := slot{w.slot.binding, proto, w.slot.src}
 	if full, ok := s.handle().TryAcquire(); !ok {
 		return w.fail("budget", s.poolRefusal(full))

@@ -16,11 +16,10 @@ import (
 	"github.com/wgft/wgft/policy"
 )
 
-// leave takes the steps of Flow.connect. At an exit, a name first takes those of a
-// peer's DNS query.
-func (w *walk) leave(ctx context.Context) {
-	if w.slot.Exit == nil || w.Dst.Name == "" {
-		w.connect(ctx, w.Dst)
+// askAndConnect does as an exit's peer would with a name: it asks DNS, and then
+// opens a flow to an address.
+func (w *walk) askAndConnect(ctx context.Context) {
+	if !w.identify() {
 		return
 	}
 	if w.resolver == nil {
@@ -29,10 +28,15 @@ func (w *walk) leave(ctx context.Context) {
 	}
 	addrs, ok := w.askDNS(ctx, w.resolver)
 	if ok && len(addrs) == 0 {
-		w.result.Steps = w.result.Steps[:len(w.result.Steps)-1]
 		w.fail("resolve", fmt.Errorf("%s has no address that the exit can use, so the peer would open no flow; check the name", w.Dst.Name))
 	}
-	// A client tries each address in turn. If none works, the first says why.
+	if len(addrs) == 0 || !w.enter() {
+		return
+	}
+	if w.slot.proto == policy.UDP {
+		addrs = addrs[:1]
+	}
+	// A TCP client tries each address in turn. If none works, the first says why.
 	before := w.result
 	var first Explanation
 	w.slot.asked = w.Dst.Name
@@ -78,6 +82,7 @@ func addrList(addrs []netip.Addr) string {
 	return strings.Join(texts, ", ")
 }
 
+// connect takes the steps of Flow.connect.
 func (w *walk) connect(ctx context.Context, dst policy.Destination) bool {
 	f := &Flow{slot: w.slot, lease: w.lease, dst: dst}
 	r, err := f.route(w.slot.path().routing.Load(), dst)
