@@ -5,6 +5,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/doctor"
+	"github.com/wgft/wgft/internal/store"
 	"github.com/wgft/wgft/relay"
 	"github.com/wgft/wgft/resource"
 	"github.com/wgft/wgft/tunnel"
@@ -12,21 +13,25 @@ import (
 
 // Doctor checks one rule and what it depends on or, for "", everything.
 func (d *Daemon) Doctor(ctx context.Context, rule string) (admin.Diagnosis, error) {
-	d.changing.Lock() // so that the status and the ports are those of one state
-	now, status, ports := d.running.Load(), d.Status(), d.doors.rules()
-	d.changing.Unlock()
+	// It does not wait for a change to end, since that may be stuck on the store.
+	var now *running
+	var status admin.Status
+	for now != d.running.Load() {
+		now = d.running.Load()
+		status = d.Status()
+	}
 	if err := now.checkRuleName(rule); err != nil && rule != "" {
 		return admin.Diagnosis{}, err
 	}
 	patient := doctor.Patient{
-		State: now.state, Status: status, Tunnels: map[string]*tunnel.Tunnel{}, Ports: ports, Path: d.path,
+		State: now.state, Status: status, Tunnels: map[string]*tunnel.Tunnel{}, Ports: d.doors.rules(), Path: d.path,
 		Explain: func(ctx context.Context, rule string, trial relay.Trial) relay.Explanation {
 			return d.explain(ctx, now, rule, trial)
 		},
 		AgentProblem: func(rule string) string { return d.agentProblem(now, rule) },
 		StateDir:     d.disk.dir.Path,
 		ReadStore: func(ctx context.Context) error {
-			_, err := d.readStored(ctx)
+			_, err := d.disk.store.Changes(ctx, store.Revision{})
 			return err
 		},
 		Descriptors: descriptorLimit(), DescriptorsNeeded: descriptorsNeeded(d.limits),

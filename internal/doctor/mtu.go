@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ const (
 	// The peer's may be larger than ours, so only such a multiple is sure to fit.
 	padding     = 16
 	leastMTU    = 576
+	leastIPv6   = 1280
 	largestPing = 9000
 )
 
@@ -40,15 +42,26 @@ func checkMTU(ctx context.Context, c *chart, stack *netstack.Stack, own tunnel.C
 	if err == nil {
 		fits = min(fits, path-overhead)
 	}
-	pinged, target := largestEcho(ctx, stack, targets, min(fits, largestPing))
+	full := min(mtu, largestPing)
+	pinged, target := largestEcho(ctx, stack, targets, full)
+	hasIPv6 := slices.ContainsFunc(own.Addresses, func(p netip.Prefix) bool { return p.Addr().Is6() })
 	remedy := func(fits int) string {
-		return fmt.Sprintf(setting, max(fits/padding*padding, leastMTU))
+		text := fmt.Sprintf(setting, max(fits/padding*padding, leastMTU))
+		if hasIPv6 && fits < leastIPv6 {
+			text += fmt.Sprintf("; below %d, the tunnel carries only IPv4", leastIPv6)
+		}
+		return text
 	}
+	narrow := fmt.Sprintf("the path to %s takes packets of %d bytes, and the tunnel's MTU of %d makes them %d", peer.Addr(), path, mtu, mtu+overhead)
 	switch {
-	case target.IsValid() && pinged < min(fits, largestPing):
-		c.fail("mtu", fmt.Sprintf("pings of %d bytes come back from %s, but larger ones are lost and the tunnel's MTU is %d: small requests work and large transfers hang", pinged, target, mtu), remedy(pinged))
+	case target.IsValid() && pinged < full:
+		c.fail("mtu", fmt.Sprintf("pings of %d bytes come back from %s, but larger ones are lost and the tunnel's MTU is %d: small requests work and large transfers hang", pinged, target, mtu), remedy(min(pinged, fits)))
+	case fits < mtu && target.IsValid():
+		c.warn("mtu", narrow+": they get through in fragments, which is slow", remedy(fits))
 	case fits < mtu:
-		c.fail("mtu", fmt.Sprintf("the path to %s takes packets of %d bytes, and the tunnel's MTU of %d makes them %d: they are split or lost, and downloads crawl", peer.Addr(), path, mtu, mtu+overhead), remedy(fits))
+		c.fail("mtu", narrow+": they are split or lost, and large transfers may crawl", remedy(fits))
+	case hasIPv6 && mtu < leastIPv6:
+		c.warn("mtu", fmt.Sprintf("the tunnel's MTU of %d fits the path, but IPv6 needs %d, so flows to IPv6 addresses time out", mtu, leastIPv6), "take the IPv6 address out of Address, so that only IPv4 is tried")
 	case target.IsValid():
 		c.ok("mtu", "pings of %d bytes come back from %s", pinged, target)
 	case err == nil:

@@ -88,6 +88,8 @@ func (e *exam) checkAgent(c *chart, name string) bool {
 	switch seen, joined := e.Status.Hub.Agents[agent]; {
 	case problem == "":
 		c.ok("agent", "agent %s is connected, and serves the rule", agent)
+	case seen.Node != "":
+		c.skip("agent", "agent %s is connected to the server at %s, which serves the port; ask there", agent, seen.Node)
 	case !joined:
 		c.fail("agent", problem, fmt.Sprintf(`run "wgft invite %s" here, and "wgft agent --join" with its string on that host`, agent))
 	case !seen.Connected:
@@ -131,6 +133,8 @@ func (e *exam) checkTarget(ctx context.Context, c *chart, name string) {
 		c.skip("target", "%s is down", tried.Via)
 	case refusal != nil && refusal.Reason == relay.Refused:
 		c.fail("target", fmt.Sprintf("the target %s is closed: it refuses connections through %s", rule.To, tried.Via), service)
+	case refusal != nil && refusal.Reason == relay.ResolveFailed && ctx.Err() != nil:
+		c.fail("target", fmt.Sprintf("the DNS of %s gives no answer for %s within %v", tried.Via, rule.To.Name, dialPatience), "mend the DNS of "+tried.Via)
 	case refusal != nil && refusal.Reason == relay.ResolveFailed:
 		c.fail("target", refusal.Error(), "check the name in the rule's to, and the DNS of "+tried.Via)
 	case refusal != nil && refusal.Kind() == "dial":

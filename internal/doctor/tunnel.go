@@ -203,7 +203,7 @@ func (e *exam) checkCallers(ctx context.Context, c *chart, name string) {
 	case len(status.Peers) == 0:
 		c.skip("handshake", "there is no peer yet")
 	case recent == 0:
-		c.warn("handshake", fmt.Sprintf("none of the %d peers has shaken hands in the last 3 minutes", len(status.Peers)),
+		c.warn("handshake", fmt.Sprintf("no peer has shaken hands in the last 3 minutes, of %d", len(status.Peers)),
 			fmt.Sprintf("if one is trying, let UDP port %d in through this host's firewall and the provider's, and check the peer's keys", status.ListenPort))
 	default:
 		c.ok("handshake", "%d of %d peers have shaken hands in the last 3 minutes", recent, len(status.Peers))
