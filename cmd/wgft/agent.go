@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"github.com/pelletier/go-toml/v2"
@@ -17,13 +18,18 @@ import (
 // declaringFlags adds the flags that agent and check share.
 func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 	flags := cmd.Flags()
+	flags.SortFlags = false
 	flags.StringVar(&args.Proxy, "proxy", "", "`address` of the SOCKS5 and HTTP proxy, or off (default "+config.DefaultProxy+", but off for a .toml)")
 	flags.BoolVar(&args.NoAuth, "no-auth", false, "let --proxy serve without a login even off loopback")
 	flags.StringSliceVar(&args.DNS, "dns", nil, "`address` of a resolver inside the tunnel, or host for the host's own")
-	flags.StringArrayVarP(&args.Local, "local", "L", nil, "forward a port of this host through the tunnel: `[udp/][ADDR:]PORT:HOST:PORT`")
-	flags.StringArrayVarP(&args.Remote, "remote", "R", nil, "forward a port inside the tunnel to this host's network: `[udp/][ADDR:]PORT:HOST:PORT`")
+	flags.StringArrayVarP(&args.Local, "local", "L", nil, "`forward` a port of this host through the tunnel: [udp/][ADDR:]PORT:HOST:PORT")
+	flags.StringArrayVarP(&args.Remote, "remote", "R", nil, "`forward` a port inside the tunnel to this host's network, written as for -L")
 	flags.StringSliceVar(&args.AllowTargets, "allow-target", nil, "`CIDR[:PORTS]` that vpsd may publish through this agent (default nothing)")
+	flags.IntVar(&args.MTU, "mtu", 0, "the tunnels' MTU in `bytes`, in place of the files' (default 1420)")
 	cmd.Args = func(cmd *cobra.Command, files []string) error {
+		if flags.Changed("mtu") && (args.MTU < 576 || args.MTU > math.MaxUint16) {
+			return fmt.Errorf("--mtu: want 576 to %d bytes; got %d", math.MaxUint16, args.MTU)
+		}
 		if len(files) == 0 && cmd.Flag("join") != nil {
 			return nil
 		}
@@ -47,6 +53,11 @@ func agentCommand() *cobra.Command {
 	cmd := declaringFlags(&cobra.Command{
 		Use:   "agent [FILE...]",
 		Short: "Run a proxy and forwards through WireGuard",
+		Long: `Run a proxy and forwards through WireGuard.
+
+A wg-quick file gives a tunnel named after it, and a SOCKS5 and HTTP proxy on
+127.0.0.1:1080. Several are used in order, each while those before it are down.
+A .toml is the full config. With --join, the tunnel leads to a vpsd.`,
 		Example: `  wgft agent wg0.conf
   wgft agent wg0.conf -L 5432:db.internal:5432 -L udp/5353:10.8.0.1:53
   wgft agent first.conf fallback.conf
@@ -84,9 +95,9 @@ func agentCommand() *cobra.Command {
 			})
 		}),
 	}, &args)
+	cmd.Flags().StringVar(&join, "join", "", "enrol with the `string` that \"wgft invite\" printed (also WGFT_JOIN); later starts need none")
 	adminFlag(cmd, &args)
 	wireproxy.addTo(cmd)
-	cmd.Flags().StringVar(&join, "join", "", "enrol with the `string` that \"wgft invite\" printed (also WGFT_JOIN); later starts need none")
 	return cmd
 }
 
@@ -126,8 +137,10 @@ func checked(cmd *cobra.Command, args config.Arguments) (*config.State, error) {
 func checkCommand() *cobra.Command {
 	var args config.Arguments
 	return jsonFlag(declaringFlags(&cobra.Command{
-		Use:   "check FILE...",
-		Short: "Validate a file and print its effective settings, without secrets",
+		Use:     "check FILE...",
+		Short:   "Validate a config and print its effective settings",
+		Long:    "Validate a config and print its effective settings, without secrets.\nIt takes the flags of agent, and touches no network and no store.",
+		Example: "  wgft check wgft.toml\n  wgft check wg0.conf -L 5432:db.internal:5432",
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
 			state, err := checked(cmd, args)
 			if err != nil {

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"encoding/csv"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,45 +15,69 @@ import (
 	"github.com/wgft/wgft/internal/textfile"
 )
 
-var addExamples = map[config.Kind]string{
-	config.KindUser:  "  wgft user add ann --password - --rate 20Mbit --quota 200GB/month",
-	config.KindGroup: "  wgft group add guests --rate 50Mbit --priority low",
-	config.KindRoute: "  wgft route add no-mail --to '*:25' --via block",
-	config.KindRule: "  wgft rule add db --type forward --listen 5432 --to db.internal:5432 --via wg0\n" +
-		"  wgft rule add game --type publish --proto udp --listen :2456 --agent home --to 192.168.1.20:2456",
-}
-
-func kindCommand(kind config.Kind) *cobra.Command {
-	return &cobra.Command{
-		Use:   string(kind),
-		Short: fmt.Sprintf("Add, change, list and remove %ss", kind),
-		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return wrongCallf("want add, set, ls or rm") },
-	}
+// kindHelp says what each kind is, and gives the examples of its add and its set.
+var kindHelp = map[config.Kind]struct{ short, add, set string }{
+	config.KindUser: {
+		"Manage users, whom flows are billed to",
+		"  wgft user add ann --rate 20Mbit --quota 200GB/month --password - < password.txt",
+		"  wgft user set ann --rate 5Mbit --expires 2030-01-31\n  wgft user set ann --quota ''",
+	},
+	config.KindGroup: {
+		"Manage groups, whose users share limits",
+		"  wgft group add guests --rate 50Mbit --priority low",
+		"  wgft group set guests --quota 1TB/month --over-quota-rate 1Mbit",
+	},
+	config.KindPeer: {
+		"Manage a vpsd's peers: phones, laptops and agents",
+		"  wgft peer add laptop --user ann > laptop.conf\n  wgft peer add phone --user ann --qr\n" +
+			`  wgft peer add router --public-key "$(wg pubkey < router.key)"`,
+		"  wgft peer set laptop --user bob\n  wgft peer set phone --new-key --qr",
+	},
+	config.KindRoute: {
+		"Manage routes, which say where flows may go; the first match decides",
+		"  wgft route add no-mail --to '*:25' --via block\n" +
+			"  wgft route add relay --users ann --to mail.example:25 --via wg0 --before no-mail",
+		"  wgft route set no-mail --to '*:25,*:465' --report=false",
+	},
+	config.KindRule: {
+		"Manage rules: proxies, forwards, published ports, exits and DNS",
+		"  wgft rule add db --type forward --listen 5432 --to db.internal:5432 --via wg0\n" +
+			"  wgft rule add game --type publish --proto udp --listen :2456 --agent home --to 192.168.1.20:2456",
+		"  wgft rule set db --allow-from 192.0.2.0/24",
+	},
 }
 
 func entityCommand(kind config.Kind) *cobra.Command {
-	if kind == config.KindPeer {
-		return peerCommand()
-	}
-	cmd := kindCommand(kind)
 	add := changeCommand(kind, admin.Add, "Add a %s and keep it in the store", "added")
-	add.Example = addExamples[kind]
-	cmd.AddCommand(add,
-		changeCommand(kind, admin.Set, "Change the given settings of a stored %s; an empty value unsets one", "changed"),
-		changeCommand(kind, admin.Remove, "Remove a stored %s", "removed"),
-		jsonFlag(&cobra.Command{
-			Use:   "ls",
-			Short: fmt.Sprintf("List the %ss of the file and of the store", kind),
-			Args:  takes(),
-			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
-				list, err := client.List(cmd.Context(), kind)
-				if err != nil {
-					return err
-				}
-				return show(cmd, list, printEntities)
-			}),
-		}))
+	set := changeCommand(kind, admin.Set, "Change settings of a stored %s; an empty value unsets one", "changed")
+	remove := changeCommand(kind, admin.Remove, "Remove a stored %s", "removed")
+	list := jsonFlag(&cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   fmt.Sprintf("List the %ss of the file and of the store", kind),
+		Example: fmt.Sprintf("  wgft %s ls\n  wgft %[1]s ls --json", kind),
+		Args:    takes(),
+		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
+			list, err := client.List(cmd.Context(), kind)
+			if err != nil {
+				return err
+			}
+			return show(cmd, list, printEntities)
+		}),
+	})
+	switch kind {
+	case config.KindPeer:
+		add = peerFileCommand(admin.Add, "Add a %s and print its wg-quick file")
+		set = peerFileCommand(admin.Set, "Change settings of a stored %s, or give it a new key")
+		remove.Short, list.RunE = remove.Short+", and close its flows", withDaemon(listPeers)
+	case config.KindUser:
+		remove.Short += " with their peers, and close their flows"
+	}
+	help := kindHelp[kind]
+	add.Example, set.Example = help.add, help.set
+	remove.Example, remove.Aliases = fmt.Sprintf("  wgft %s rm %s", kind, strings.Fields(help.set)[3]), []string{"remove"}
+	cmd := parent(&cobra.Command{Use: string(kind), Short: help.short, Example: help.add + "\n" + help.set})
+	cmd.AddCommand(add, set, list, remove)
 	return cmd
 }
 
@@ -82,14 +109,9 @@ func changeCommand(kind config.Kind, verb admin.Verb, short, done string) *cobra
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	for _, key := range kind.Keys() {
-		switch name := flagName(key); {
-		case key.IsList:
-			flags.StringSlice(name, nil, key.Help)
-		case key.IsBool:
-			flags.String(name, "", key.Help) // so that it can be unset
-			flags.Lookup(name).NoOptDefVal = "true"
-		default:
-			flags.String(name, "", key.Help)
+		flag := flags.VarPF(&setting{key: key}, flagName(key), "", key.Help)
+		if key.IsBool {
+			flag.NoOptDefVal = "true"
 		}
 	}
 	if kind == config.KindRoute {
@@ -100,18 +122,54 @@ func changeCommand(kind config.Kind, verb admin.Verb, short, done string) *cobra
 
 func flagName(key config.Key) string { return strings.ReplaceAll(key.Name, "_", "-") }
 
-func givenSettings(cmd *cobra.Command, kind config.Kind) (settings config.Settings, err error) {
-	settings = config.Settings{}
-	for _, key := range kind.Keys() {
-		switch name := flagName(key); {
-		case !cmd.Flags().Changed(name):
-		case key.IsList:
-			settings[key.Name], err = cmd.Flags().GetStringSlice(name)
-		default:
-			settings[key.Name] = cmd.Flag(name).Value.String()
+// A setting is the flag of a config key. The daemon reads its text, and "" unsets it.
+type setting struct {
+	key   config.Key
+	texts []string
+}
+
+func (s *setting) String() string { return strings.Join(s.texts, ",") }
+
+func (s *setting) Set(text string) error {
+	if !s.key.IsList {
+		s.texts = []string{text}
+		return nil
+	}
+	items, err := csv.NewReader(strings.NewReader(text)).Read() // so that a name may hold a comma
+	if s.texts = append(s.texts, items...); errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// Type is the word that stands for the value in the help.
+func (s *setting) Type() string {
+	if s.key.IsBool {
+		return "bool"
+	} else if s.key.IsList {
+		return "list"
+	}
+	for word, keys := range map[string]string{
+		"rate": "rate up down over_quota_rate", "duration": "queue_timeout stall_after idle_timeout forget_after", "size/period": "quota",
+		"N": "max_active queue_length serve_slots max_flows max_sources flows_per_source new_flows_per_second", "time": "expires",
+		"name": "group parent user agent via on password_env", "address": "listen to", "file": "password_file", "key": "public_key",
+	} {
+		if slices.Contains(strings.Fields(keys), s.key.Name) {
+			return word
 		}
-		if err != nil {
-			return nil, err
+	}
+	return "string"
+}
+
+func givenSettings(cmd *cobra.Command, kind config.Kind) (config.Settings, error) {
+	settings := config.Settings{}
+	for _, key := range kind.Keys() {
+		switch flag := cmd.Flags().Lookup(flagName(key)); {
+		case flag == nil || !flag.Changed:
+		case key.IsList:
+			settings[key.Name] = append([]string{}, flag.Value.(*setting).texts...)
+		default:
+			settings[key.Name] = flag.Value.String()
 		}
 	}
 	if settings["password"] == "-" {
@@ -131,6 +189,9 @@ func printEntities(w io.Writer, list []config.Listed) {
 		var settings []string
 		for _, key := range entity.Kind.Keys() {
 			if value, set := entity.Settings[key.Name]; set {
+				if items, ok := value.([]any); ok {
+					value = strings.ReplaceAll(joined(items), ", ", ",")
+				}
 				settings = append(settings, fmt.Sprint(key.Name, "=", value))
 			}
 		}

@@ -23,6 +23,8 @@ func execCommand() *cobra.Command {
 	return g.addFlags(&cobra.Command{
 		Use:   "exec [FILE...] -- CMD...",
 		Short: "Run a program with the gateway as its only network (Linux)",
+		Long: `Run a program with the gateway as its only network, whether or not it knows of proxies.
+Without FILE it uses the running daemon. The exit status is the program's.`,
 		Example: `  wgft exec wg0.conf -- git clone https://git.example/repo.git
   wgft exec --user ci --via vpn -- make test`,
 		Args: func(cmd *cobra.Command, args []string) error {

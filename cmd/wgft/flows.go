@@ -13,9 +13,10 @@ import (
 
 func flowsCommand() *cobra.Command {
 	cmd := jsonFlag(&cobra.Command{
-		Use:   "flows",
-		Short: "List live flows; start, move or kill one",
-		Args:  cobra.NoArgs,
+		Use:     "flows",
+		Short:   "List live flows; start, move or kill one",
+		Example: "  wgft flows\n  wgft flows kill 17",
+		Args:    cobra.NoArgs,
 		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
 			flows, err := client.Flows(cmd.Context())
 			if err != nil {
@@ -25,16 +26,18 @@ func flowsCommand() *cobra.Command {
 		}),
 	})
 	cmd.AddCommand(&cobra.Command{
-		Use:   "start ID",
-		Short: "Let a queued flow skip the queue",
-		Args:  takes("ID"),
+		Use:     "start ID",
+		Short:   "Let a queued flow skip the queue",
+		Example: "  wgft flows start 17",
+		Args:    takes("ID"),
 		RunE: onFlow(func(ctx context.Context, client *admin.Client, id uint64, _ []string) error {
 			return client.StartFlow(ctx, id)
 		}),
 	}, &cobra.Command{
-		Use:   "move ID POSITION",
-		Short: "Move a queued flow; position 1 is the front",
-		Args:  takes("ID", "POSITION"),
+		Use:     "move ID POSITION",
+		Short:   "Move a queued flow; position 1 is the front",
+		Example: "  wgft flows move 17 1",
+		Args:    takes("ID", "POSITION"),
 		RunE: onFlow(func(ctx context.Context, client *admin.Client, id uint64, rest []string) error {
 			position, err := strconv.Atoi(rest[0])
 			if err != nil {
@@ -43,9 +46,10 @@ func flowsCommand() *cobra.Command {
 			return client.MoveFlow(ctx, id, position)
 		}),
 	}, &cobra.Command{
-		Use:   "kill ID",
-		Short: "Close a flow",
-		Args:  takes("ID"),
+		Use:     "kill ID",
+		Short:   "Close a flow",
+		Example: "  wgft flows kill 17",
+		Args:    takes("ID"),
 		RunE: onFlow(func(ctx context.Context, client *admin.Client, id uint64, _ []string) error {
 			return client.KillFlow(ctx, id)
 		}),
@@ -64,7 +68,7 @@ func onFlow(act func(ctx context.Context, client *admin.Client, id uint64, rest 
 }
 
 func printFlows(w io.Writer, flows []admin.Flow) {
-	t := newTable(w, "ID", "RULE", "USER", "PROTO", "FROM", "TO", "VIA", "AGE", "UP", "DOWN", "STATE")
+	t := newTable(w, right("ID"), "RULE", "USER", "PROTO", "FROM", "TO", "VIA", right("AGE"), right("UP"), right("DOWN"), "STATE")
 	for _, f := range flows {
 		if f.Position > 0 {
 			f.State += fmt.Sprintf(" #%d", f.Position)

@@ -17,10 +17,12 @@ func inviteCommand() *cobra.Command {
 	cmd := inviteAddCommand("invite NAME", "Print a join string for an agent; list and revoke invites")
 	cmd.Example = `  wgft invite home --user ann
   wgft invite ci --user ci --reusable --ephemeral --expires never`
+	add := inviteAddCommand("add NAME", `Print a join string, as "wgft invite NAME" does`)
+	add.Example = "  wgft invite add home --user ann"
 	cmd.AddCommand(
-		inviteAddCommand("add NAME", `Print a join string, as "wgft invite NAME" does`),
+		add,
 		jsonFlag(&cobra.Command{
-			Use: "ls", Aliases: []string{"list"}, Short: "List the invites", Args: takes(),
+			Use: "ls", Aliases: []string{"list"}, Short: "List the invites", Example: "  wgft invite ls", Args: takes(),
 			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
 				list, err := client.Invites(cmd.Context())
 				if err != nil {
@@ -31,6 +33,7 @@ func inviteCommand() *cobra.Command {
 		}),
 		&cobra.Command{
 			Use: "revoke NAME", Aliases: []string{"rm"}, Short: "Close an invite; agents that joined with it stay", Args: takes("NAME"),
+			Example: "  wgft invite revoke ci",
 			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {
 				if err := client.RevokeInvite(cmd.Context(), args[0]); err != nil {
 					return err
@@ -62,6 +65,7 @@ func inviteAddCommand(use, short string) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer hint(cmd, "on the agent's host, run: wgft agent --join STRING")
 			made := map[string]string{"name": args[0], "join": invitation.Reveal()}
 			return show(cmd, made, func(w io.Writer, made map[string]string) { fmt.Fprintln(w, made["join"]) })
 		}),
@@ -97,7 +101,7 @@ func (f inviteFlags) toRequest(now time.Time) (admin.InviteRequest, error) {
 }
 
 func printInvites(w io.Writer, list []admin.Invite) {
-	t := newTable(w, "NAME", "USER", "STATE", "EXPIRES", "KIND", "AGENTS")
+	t := newTable(w, "NAME", "USER", "STATE", "EXPIRES", "KIND", right("AGENTS"))
 	for _, invite := range list {
 		kind := "one-time"
 		if invite.Reusable {

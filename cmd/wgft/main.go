@@ -16,7 +16,9 @@ import (
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/enclosure"
 	"github.com/wgft/wgft/internal/statedir"
+	"github.com/wgft/wgft/internal/suggest"
 	"github.com/wgft/wgft/internal/termtext"
+	"github.com/wgft/wgft/internal/textfile"
 )
 
 const (
@@ -39,6 +41,8 @@ func main() {
 	for i, line := range strings.Split(strings.TrimSpace(err.Error()), "\n") {
 		if i == 0 {
 			line = "wgft: " + line
+		} else if line != "" { // indented, so that a line break in a name cannot start a line of its own
+			line = "  " + strings.TrimLeft(line, " ")
 		}
 		fmt.Fprintln(os.Stderr, termtext.Escape(strings.ReplaceAll(line, "\t", "  ")))
 	}
@@ -49,22 +53,34 @@ func main() {
 }
 
 func rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
-		Use:           "wgft",
-		Short:         "A WireGuard gateway that needs no root",
+		Use:   "wgft",
+		Short: "A WireGuard gateway that needs no root",
+		Long: `wgft is a WireGuard gateway that needs no root. "agent" gives a host's programs a
+proxy and forwards through a tunnel; "vpsd" is the server at the other end.
+
+Other commands find the daemon that runs on this host by themselves. The exit
+status is 0, 1 for a failure, or 2 for a wrong call or config.`,
+		Example: `  wgft demo              # see both ends at work, with no setup
+  wgft agent wg0.conf    # a SOCKS5 and HTTP proxy on 127.0.0.1:1080
+  wgft status            # is it up, and who is using it?
+  wgft doctor            # what is broken?`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().String("state-dir", os.Getenv("WGFT_STATE_DIR"), "`folder` of the admin socket, the store and refusals.log (also WGFT_STATE_DIR)")
+	root.PersistentFlags().String("state-dir", os.Getenv("WGFT_STATE_DIR"), "the daemon's state `directory` (also WGFT_STATE_DIR)")
 	addGroup(root, "Run:", demoCommand(), agentCommand(), vpsdCommand(), execCommand(), stdioCommand(), checkCommand())
-	addGroup(root, "Look at a running daemon:", statusCommand(), flowsCommand(), refusalsCommand(), usageCommand(), whyCommand(), doctorCommand(), dashboardCommand())
-	changes := []*cobra.Command{reloadCommand(), altSpeedCommand(), inviteCommand()}
+	addGroup(root, "Look at a running daemon:", statusCommand(), flowsCommand(), usageCommand(), refusalsCommand(), whyCommand(), doctorCommand(), dashboardCommand())
+	var changes []*cobra.Command
 	for _, kind := range config.Kinds {
 		changes = append(changes, entityCommand(kind))
 	}
-	addGroup(root, "Change a running daemon:", changes...)
-	root.AddCommand(versionCommand(), holdCommand())
+	addGroup(root, "Change a running daemon:", append(changes, inviteCommand(), altSpeedCommand(), reloadCommand())...)
+	root.AddCommand(parent(storeCommand()), versionCommand(), holdCommand())
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 100 "))
+	addCompletions(root)
 	return root
 }
 
@@ -109,6 +125,22 @@ func exitStatus(err error) int {
 		return exitWrongCall
 	}
 	return exitFailure
+}
+
+// parent makes a command that only holds others name them when it is called alone.
+func parent(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var verbs []string
+		for _, child := range cmd.Commands() {
+			verbs = append(verbs, child.Name())
+		}
+		if len(args) == 0 {
+			return wrongCallf("missing a command: %s", strings.Join(verbs, ", "))
+		}
+		return wrongCallf("%q has no command %s; %s", cmd.CommandPath(), textfile.Quote(args[0]), suggest.Hint(args[0], verbs))
+	}
+	return cmd
 }
 
 // takes accepts exactly the named arguments.

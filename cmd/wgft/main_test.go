@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -33,6 +36,7 @@ func TestScripts(t *testing.T) {
 			site := gatewaytest.New(t)
 			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, "states"))
 			env.Setenv("WGFT_STATE_DIR", filepath.Join(env.WorkDir, "state"))
+			env.Setenv("EVIL", "\x1b]0;owned\x07\u009b2J\u202e\r\nFORGED")
 			env.Setenv("SECRET", site.Far.NearConfig.PrivateKey.Reveal())
 			return os.WriteFile(filepath.Join(env.WorkDir, "wg0.conf"), []byte(site.Far.NearFile()), 0o600)
 		},
@@ -40,7 +44,7 @@ func TestScripts(t *testing.T) {
 			_, err := os.Stat("/var/lib/wgft")
 			return err == nil, nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "ping": ping, "setenv": setenv},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "ping": ping, "setenv": setenv, "send": send, "inert": inert, "hold": hold},
 	})
 }
 
@@ -86,4 +90,49 @@ func ping(ts *testscript.TestScript, mustFail bool, args []string) {
 	for status().Pools["tcp"].InUse > 0 && time.Now().Before(deadline) {
 		time.Sleep(10 * time.Millisecond)
 	}
+}
+
+// send RULE TEXT... writes to a rule's port, and reads until it closes. Each TEXT is
+// in Go's syntax, or else $EVIL, which COUNTED puts behind its length.
+func send(ts *testscript.TestScript, _ bool, args []string) {
+	status, err := admin.NewClient(ts.Getenv("WGFT_STATE_DIR")).Status(context.Background())
+	ts.Check(err)
+	conn, err := net.Dial("tcp", status.Rules[args[0]].Listen)
+	ts.Check(err)
+	defer conn.Close()
+	var message []byte
+	for _, arg := range args[1:] {
+		if evil := ts.Getenv("EVIL"); arg == "COUNTED" {
+			arg = string(rune(len(evil))) + evil
+		} else if arg != evil {
+			arg, err = strconv.Unquote(`"` + arg + `"`)
+			ts.Check(err)
+		}
+		message = append(message, arg...)
+	}
+	ts.Check(conn.SetDeadline(time.Now().Add(gatewaytest.Patience)))
+	_, err = conn.Write(message)
+	ts.Check(err)
+	if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
+		ts.Fatalf("the client was not turned away")
+	}
+}
+
+// inert FILE... fails if a file could act on a terminal, or has a line that $EVIL began.
+func inert(ts *testscript.TestScript, _ bool, files []string) {
+	for _, file := range files {
+		text := ts.ReadFile(file)
+		acts := func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }
+		if strings.ContainsFunc(text, acts) || !utf8.ValidString(text) || strings.Contains(text, "\nFORGED") {
+			ts.Fatalf("%s is not mere text: %q", file, text)
+		}
+	}
+}
+
+// hold NAME keeps a TCP port of loopback in use, and its address in a variable.
+func hold(ts *testscript.TestScript, _ bool, args []string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	ts.Check(err)
+	ts.Defer(func() { listener.Close() })
+	ts.Setenv(args[0], listener.Addr().String())
 }

@@ -14,19 +14,6 @@ import (
 	"github.com/wgft/wgft/tunnel"
 )
 
-func peerCommand() *cobra.Command {
-	cmd := kindCommand(config.KindPeer)
-	add := peerFileCommand(admin.Add, "Add a %s and print its wg-quick file")
-	add.Example = `  wgft peer add laptop --user ann > laptop.conf
-  wgft peer add phone --user ann --qr
-  wgft peer add router --public-key "$(wg pubkey < router.key)"`
-	cmd.AddCommand(add,
-		peerFileCommand(admin.Set, "Change the given settings of a stored %s, or give it a new key"),
-		changeCommand(config.KindPeer, admin.Remove, "Remove a stored %s, and cut its flows", "removed"),
-		jsonFlag(&cobra.Command{Use: "ls", Short: "List the peers of the file and of the store", Args: takes(), RunE: withDaemon(listPeers)}))
-	return cmd
-}
-
 // A peerFile is how to make and show a peer's file. Its private key is made
 // here, so that the daemon never sees it.
 type peerFile struct {
@@ -153,20 +140,19 @@ func printPeers(w io.Writer, list []config.Listed, status admin.Status) {
 	}
 	t := newTable(w, "NAME", "USER", "KIND", "ADDRESSES", "FROM", "HANDSHAKE", "SOURCE")
 	for _, peer := range list {
-		kind, handshake, session := "client", "never", sessions[peer.Name]
+		kind, session := "client", sessions[peer.Name]
 		if agent, ok := hub.Agents[peer.Name]; ok {
 			if kind = "agent"; agent.Ephemeral {
 				kind = "ephemeral agent"
 			}
-			if !agent.Connected {
-				kind += ", away"
+			if agent.Node != "" {
+				kind += ", at " + agent.Node
+			} else if !agent.Connected {
+				kind += ", offline"
 			}
 		}
-		if !session.LastHandshake.IsZero() {
-			handshake = age(session.LastHandshake) + " ago"
-		}
 		addresses, _ := peer.Settings["addresses"].([]any)
-		t.row(peer.Name, peer.Settings["user"], kind, joined(addresses), session.Endpoint, handshake, peer.Source)
+		t.row(peer.Name, peer.Settings["user"], kind, joined(addresses), session.Endpoint, ago(session.LastHandshake), peer.Source)
 	}
 	t.end()
 }

@@ -12,8 +12,13 @@ import (
 func reloadCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "reload",
-		Short: "Read the daemon's files again, as SIGHUP does, and report the result",
-		Args:  takes(),
+		Short: "Read the daemon's files again, as SIGHUP does",
+		Long: `Read the daemon's files again, as SIGHUP does, and report the result.
+
+What has not changed is not touched. A config that is refused changes nothing,
+and the exit status is 2. It is 1 if the change holds but a rule cannot listen.`,
+		Example: "  wgft check wgft.toml && wgft reload",
+		Args:    takes(),
 		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
 			applied, err := client.Reload(cmd.Context())
 			if err != nil {
@@ -41,7 +46,9 @@ func report(cmd *cobra.Command, applied admin.Applied, done string) error {
 func altSpeedCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:       "alt-speed on|off",
-		Short:     "Switch to the limits of [bandwidth.alt], or back, until the schedule next changes",
+		Short:     "Switch to the limits of [bandwidth.alt], or back",
+		Long:      "Switch to the limits of [bandwidth.alt], or back, until its schedule next changes.",
+		Example:   "  wgft alt-speed on",
 		ValidArgs: []string{"on", "off"},
 		Args:      cobra.MatchAll(takes("on or off"), cobra.OnlyValidArgs),
 		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,18 +11,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wgft/wgft/internal/admin"
-	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/statedir"
-	"github.com/wgft/wgft/internal/termtext"
-	"github.com/wgft/wgft/meter"
 )
+
+const shownUsers = 20
 
 func statusCommand() *cobra.Command {
 	var wait time.Duration
+	var all bool
 	cmd := jsonFlag(&cobra.Command{
 		Use:     "status",
 		Short:   "Show tunnels, rules, pools and users",
-		Example: "  wgft agent wg0.conf & wgft status --wait 30s",
+		Example: "  wgft status\n  wgft agent wg0.conf & wgft status --wait 30s",
 		Args:    takes(),
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
 			read := readStatus
@@ -37,10 +36,20 @@ func statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, status, printStatus)
+			err = show(cmd, status, func(w io.Writer, s admin.Status) {
+				if !all {
+					s.Users = busiest(s.Users)
+				}
+				printStatus(w, s)
+			})
+			if len(status.Unready()) > 0 {
+				hint(cmd, `not everything is ready; "wgft doctor" says why`)
+			}
+			return err
 		}),
 	})
-	cmd.Flags().DurationVar(&wait, "wait", 0, "wait this long for every tunnel to be up and every rule to accept")
+	cmd.Flags().DurationVar(&wait, "wait", 0, "wait this long for every tunnel to be up and every rule to accept; exit 1 if not")
+	cmd.Flags().BoolVar(&all, "all", false, fmt.Sprintf("list every user, not only the %d busiest; --json always does", shownUsers))
 	return cmd
 }
 
@@ -71,138 +80,4 @@ func awaitReady(cmd *cobra.Command) (admin.Status, error) {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-}
-
-func printStatus(w io.Writer, s admin.Status) {
-	fmt.Fprintf(w, "wgft %s, pid %d, running for %s\n", s.Version, s.PID, age(s.Started))
-	printRole(w, s)
-	if s.AltSpeed.On {
-		fmt.Fprintf(w, "alt speed is on, switched by %s\n", s.AltSpeed.By)
-	}
-	if s.StoreError != "" {
-		fmt.Fprintf(w, "usage is waiting in memory: %s\n", termtext.Escape(s.StoreError))
-	}
-	for _, section := range []func(io.Writer, admin.Status){printTunnels, printRules, printPools, printTree} {
-		section(w, s)
-	}
-}
-
-func printRole(w io.Writer, s admin.Status) {
-	if hub := s.Hub; hub != nil {
-		connected := 0
-		for _, agent := range hub.Agents {
-			if agent.Connected {
-				connected++
-			}
-		}
-		say(w, "vpsd at %s, with %d peers; %d of its %d agents are connected", cmp.Or(hub.Endpoint, "no endpoint"), hub.Peers, connected, len(hub.Agents))
-	}
-	if agent := s.Joined; agent != nil {
-		say(w, "agent %s of the vpsd at %s, with the addresses %s", agent.Name, agent.Endpoint, joined(agent.Addresses))
-		if agent.Error != "" {
-			say(w, "out of touch with vpsd: %s", agent.Error)
-		}
-		for name, why := range byName(agent.Declined) {
-			say(w, "not serving vpsd's rule %s: %s", name, why)
-		}
-	}
-	for name, active := range byName(s.Failover) {
-		say(w, "outbound %s uses %s", name, active)
-	}
-	for name, addrs := range byName(s.Egress) {
-		if len(addrs) > 0 && (s.Role == string(config.VPSD) || name != config.Direct) {
-			say(w, "egress of %s: %s", name, joined(addrs))
-		}
-	}
-}
-
-func withCause(state, cause string) string {
-	if cause == "" {
-		return state
-	}
-	return state + ": " + cause
-}
-
-func printTunnels(w io.Writer, s admin.Status) {
-	if len(s.Tunnels) == 0 {
-		return
-	}
-	fmt.Fprintln(w)
-	t := newTable(w, "TUNNEL", "ENDPOINT", "HANDSHAKE", "SENT", "RECEIVED", "STATE")
-	for name, tunnel := range byName(s.Tunnels) {
-		var latest admin.Peer
-		var sent, received uint64
-		for i, peer := range tunnel.Peers {
-			if i == 0 || peer.LastHandshake.After(latest.LastHandshake) {
-				latest = peer
-			}
-			sent, received = sent+peer.Sent, received+peer.Received
-		}
-		endpoint, handshake := latest.Endpoint, "never"
-		if len(tunnel.Peers) > 1 {
-			endpoint = fmt.Sprint(len(tunnel.Peers), " peers")
-		}
-		if !latest.LastHandshake.IsZero() {
-			handshake = age(latest.LastHandshake) + " ago"
-		}
-		t.row(name, endpoint, handshake, size(sent), size(received), withCause(tunnel.State, tunnel.Error))
-	}
-	t.end()
-}
-
-func printRules(w io.Writer, s admin.Status) {
-	fmt.Fprintln(w)
-	t := newTable(w, "RULE", "TYPE", "LISTEN", "VIA", "FLOWS", "REFUSALS", "STATE")
-	for name, rule := range byName(s.Rules) {
-		var refusals []string
-		for reason, count := range byName(rule.Refusals) {
-			refusals = append(refusals, fmt.Sprint(count, " ", reason))
-		}
-		if rule.On != "" {
-			rule.Listen = strings.TrimSpace(rule.Listen + " on " + rule.On)
-		}
-		if rule.Agent != "" {
-			rule.Via = "agent " + rule.Agent
-		}
-		t.row(name, rule.Type, rule.Listen, rule.Via, rule.Flows, strings.Join(refusals, ", "), withCause(rule.State, rule.Error))
-	}
-	t.end()
-}
-
-func printPools(w io.Writer, s admin.Status) {
-	fmt.Fprintln(w)
-	t := newTable(w, "POOL", "IN USE", "TOTAL", "RULE CAP", "RESERVE")
-	for name, pool := range byName(s.Pools) {
-		t.row(name, pool.InUse, pool.Total, pool.RuleCap, pool.Reserve)
-	}
-	t.end()
-}
-
-func printTree(w io.Writer, s admin.Status) {
-	fmt.Fprintln(w)
-	t := newTable(w, "WHO", "UP", "DOWN", "UP NOW", "DOWN NOW", "LIMIT", "QUOTA", "QUEUED", "PAUSED")
-	row := func(name string, n admin.Node) {
-		var limits []string
-		for i, limit := range []uint64{n.RateLimit, n.UpLimit, n.DownLimit} {
-			if limit > 0 {
-				limits = append(limits, []string{"", "up ", "down "}[i]+meter.Rate(limit).String())
-			}
-		}
-		if n.AtLimit {
-			limits = append(limits, "reached")
-		}
-		quota := ""
-		if n.Quota != nil {
-			quota = size(n.Quota.Used) + " of " + size(n.Quota.Limit)
-		}
-		t.row(name, size(n.Up), size(n.Down), speed(n.UpSpeed), speed(n.DownSpeed), strings.Join(limits, ", "), quota, n.Queued, n.Paused)
-	}
-	row("everyone", s.Bandwidth)
-	for name, node := range byName(s.Groups) {
-		row("group "+name, node)
-	}
-	for name, node := range byName(s.Users) {
-		row("user "+name, node)
-	}
-	t.end()
 }

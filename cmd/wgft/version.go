@@ -26,9 +26,10 @@ func versionCommand() *cobra.Command {
 		Platform string `json:"platform"`
 	}
 	return jsonFlag(&cobra.Command{
-		Use:   "version",
-		Short: "Print the release and the platform",
-		Args:  takes(),
+		Use:     "version",
+		Short:   "Print the release and the platform",
+		Example: "  wgft version",
+		Args:    takes(),
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
 			return show(cmd, build{version(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}, func(w io.Writer, b build) {
 				fmt.Fprintln(w, "wgft", b.Version, b.Go, b.Platform)

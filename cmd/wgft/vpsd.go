@@ -14,7 +14,12 @@ func vpsdCommand() *cobra.Command {
 	args := config.Arguments{Role: config.VPSD}
 	cmd := &cobra.Command{
 		Use:   "vpsd [FILE.toml]",
-		Short: "Run a server: an exit for WireGuard clients, and public ports for agents",
+		Short: "Run a server: an exit for peers, and public ports for agents",
+		Long: `Run a server: an exit for WireGuard peers, and public ports for agents.
+
+At its first start it makes its key and a tunnel named hub, with an exit and DNS.
+Only its one UDP port needs to be open. Servers that name one PostgreSQL in the
+file's store, or in WGFT_STORE, share their users and peers.`,
 		Example: `  wgft vpsd --endpoint vps.example:51820
   wgft peer add phone --user ann --qr
   wgft invite home --user ann`,
