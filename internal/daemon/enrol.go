@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/tunnel"
@@ -69,7 +70,9 @@ func (d hubCalls) Enrol(from netip.Addr, e control.Enrolment) (control.Membershi
 	} else if _, refused := errors.AsType[*control.Refusal](err); refused {
 		return control.Membership{}, err
 	} else if err != nil {
-		d.log.Warn("cannot enrol an agent yet: " + err.Error())
+		if _, logged := errors.AsType[*admin.Error](err); !logged { // an outage is, once, and agents retry
+			d.log.Warn("cannot enrol an agent yet: " + err.Error())
+		}
 		return control.Membership{}, errors.New("it cannot write to its store just now; its log says why")
 	}
 	if peer := after.state.Peers[name]; name != "" {

@@ -40,7 +40,7 @@ func (s *sweeper) sweep(ctx context.Context, at time.Time) {
 	for _, invite := range now.state.Invites {
 		due = due || isStale(invite)
 	}
-	if !due {
+	if !due || loaded(&s.fleet.failure) != nil {
 		return
 	}
 	_, _, err := s.edit(ctx, func(now *running, edit *storeEdit) error {

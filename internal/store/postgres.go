@@ -125,8 +125,8 @@ func (s *Store) Watch(ctx context.Context, changed func()) {
 // isAway tells an outage from a fault that waiting will not mend, such as a wrong password.
 func isAway(err error) bool {
 	if said, ok := errors.AsType[*pgconn.PgError](err); ok {
-		const connection, shutdown, tooManyConnections = "08", "57P", "53300"
-		return strings.HasPrefix(said.Code, connection) || strings.HasPrefix(said.Code, shutdown) || said.Code == tooManyConnections
+		// A failed connection, a shutdown, too many connections, or this node's silence in a transaction.
+		return slices.ContainsFunc([]string{"08", "57P", "53300", "25P03"}, func(code string) bool { return strings.HasPrefix(said.Code, code) })
 	}
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	_, network := errors.AsType[net.Error](err) // a deadline is one too

@@ -30,6 +30,20 @@ func TestAChangeWakesTheOtherNodes(t *testing.T) {
 	}
 }
 
+func TestANodeThatGoesSilentLosesItsTurn(t *testing.T) {
+	t.Parallel()
+	connect := engines["postgres"](t)
+	silent, err := connect().Edit(t.Context(), Revision{})
+	must(t, err)
+	defer silent.End()
+	s := connect()
+	change(t, s, entity("user", "a", 0))
+	if _, err := silent.Commit(t.Context(), []Entity{entity("user", "b", 0)}); !errors.Is(err, ErrAway) || errors.Is(err, ErrInDoubt) {
+		t.Errorf("its commit: %v", err)
+	}
+	expectChanges(t, s, Revision{}, true, entity("user", "a", 0))
+}
+
 func TestFailuresAreToldApartAndHideThePassword(t *testing.T) {
 	url := pgtest.NewDatabase(t)
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
