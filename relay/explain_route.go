@@ -154,6 +154,10 @@ var errNotDialled = errors.New("a trial does not dial")
 func (w *walk) findWay(ctx context.Context, f *Flow, r *route) (way, error) {
 	found, err := carry(ctx, r.outbound, func(ctx context.Context, carrier Member) (way, error) {
 		addrs, reports, err := carrier.addresses(ctx, r.dst, f.vetter(*r))
+		if err == nil && w.slot.proto == policy.UDP { // datagrams go to the first address alone
+			addrs = addrs[:1]
+			reports, err = f.vetter(*r)(carrier.Outbound, addrs[0])
+		}
 		if err == nil {
 			err = carrier.cannotReach(w.lease.User(), w.slot.proto, addrs)
 		}
@@ -172,9 +176,6 @@ var errNoWay = fmt.Errorf("the tunnel has no Address of that family, or no peer'
 
 // cannotReach returns the error that a dial or a send would meet before any packet left.
 func (o *Outbound) cannotReach(user string, proto policy.Proto, addrs []netip.Addr) (err error) {
-	if proto == policy.UDP {
-		addrs = addrs[:1]
-	}
 	for _, addr := range addrs {
 		_, err = o.network.source(user, addr)
 		switch network := o.network.(type) {
