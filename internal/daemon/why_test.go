@@ -354,7 +354,8 @@ func (b *whyBed) socks(q admin.WhyQuery, payload []byte) (net.Conn, []byte, erro
 }
 
 // tryByName does as a peer's program would: it asks DNS, and tries the addresses in turn.
-func (b *whyBed) tryByName(q admin.WhyQuery) (reason, via string) {
+// If all fail it returns the first reason, but with mayQueue a wait in vain at any of them.
+func (b *whyBed) tryByName(q admin.WhyQuery, mayQueue bool) (reason, via string) {
 	before, stack := b.counts(), b.peers[q.User].Stack()
 	var addrs []netip.Addr
 	replies := make(chan []byte, 1)
@@ -377,6 +378,9 @@ func (b *whyBed) tryByName(q admin.WhyQuery) (reason, via string) {
 	for _, addr := range addrs {
 		q.Dst = policy.Destination{Addr: addr, Port: q.Dst.Port}
 		refused, via := b.try(q)
+		if mayQueue && refused == "queue_timeout" {
+			return refused, ""
+		}
 		if reason = cmp.Or(reason, refused); via != "" {
 			return "", via
 		} else if q.Proto == policy.UDP {
@@ -402,7 +406,7 @@ func TestWhyAgreesWithARealFlowOnRandomConfigs(t *testing.T) {
 			}
 			said, try := why.Rules[0], b.try
 			if q.Rule == "exit" && q.Dst.Name != "" {
-				try = b.tryByName
+				try = func(q admin.WhyQuery) (string, string) { return b.tryByName(q, said.Allowed) }
 			}
 			has := func(ok func(admin.Step) bool) bool { return slices.ContainsFunc(said.Steps, ok) }
 			wantReason, wantVia := said.Reason, ""
