@@ -25,11 +25,7 @@ func Handler() http.Handler {
 	static, _ := fs.Sub(embedded, "static") // the name is valid
 	files := http.FileServerFS(static)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		header := w.Header()
-		header.Set("Content-Security-Policy", contentPolicy)
-		header.Set("X-Content-Type-Options", "nosniff")
-		header.Set("Referrer-Policy", "no-referrer")
-		header.Set("Cache-Control", "no-cache")
+		w.Header().Set("Content-Security-Policy", contentPolicy)
 		files.ServeHTTP(w, r)
 	})
 }
