@@ -71,7 +71,7 @@ type tab struct {
 func openTab(t *testing.T, link string) *tab {
 	t.Helper()
 	browser, _ := startBrowser()
-	ctx, closeTab := chromedp.NewContext(browser, chromedp.WithNewBrowserContext())
+	ctx, closeTab := chromedp.NewContext(browser, chromedp.WithNewWindow(true))
 	messages := chromedp.Console(ctx)
 	var listener sync.WaitGroup
 	listener.Go(func() {

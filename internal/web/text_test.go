@@ -54,12 +54,8 @@ func TestAClientsHostNameStaysText(t *testing.T) {
 	if text := eval[string](p, "scope.textContent"); strings.ContainsAny(text, "\x1b\u202e") {
 		t.Errorf("the page holds a control character: %q", text)
 	}
-}
 
-// The daemon refuses most such text before it can reach a page. A link can bring any.
-func TestControlCharactersAreSpelledOut(t *testing.T) {
-	t.Parallel()
-	p := startVPSD(t).dashboard()
+	// A link can bring any text too.
 	p.await(`location.hash = "#/flows?user=" + encodeURIComponent(args[0])`, "<i id=made>a\nb\x1b[31mc\u202ed")
 	p.see(`User: <i id=made>a\nb\x1b[31mc\u202ed`)
 }

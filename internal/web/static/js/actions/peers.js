@@ -13,7 +13,7 @@ const lifetimes = [["1", "In an hour"], ["24", "In a day"], ["168", "In a week"]
 function nameAndUser(example) {
   return fieldRow(
     field("name", "Name", { required: true, hint: `Such as ${example}` }),
-    field("user", "User", { placeholder: "Same as the name", hint: "Who is billed; made if need be" }));
+    field("user", "User", { placeholder: "Same name", hint: "Who is billed; made if need be" }));
 }
 
 export function addPhone() {
