@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -145,7 +146,8 @@ func (t *Tunnel) judgeLocked() {
 	if alive {
 		t.trustPings()
 	} else if !hopeful {
-		t.setState(Down, problems[0])
+		// A device that was closed behind the tunnel's back has no peers left.
+		t.setState(Down, append(problems, net.ErrClosed)[0])
 	}
 }
 
