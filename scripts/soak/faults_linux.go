@@ -102,10 +102,27 @@ func (s *soak) killStock(at *site, random *rand.Rand) (err error) {
 	return s.awaitRecovery(at, random)
 }
 
-func (s *soak) killAgent(at *site, random *rand.Rand) error {
+// kill ends an agent while it carries at least two streams, one idle and one with
+// bytes on their way to it. It returns all the streams that it leaves behind.
+func (s *soak) kill(at *site, random *rand.Rand) (orphans []*stream) {
+	idle, idleErr := s.open(at.tcpDoors[0], fork(random))
+	busy, busyErr := s.open(at.tcpDoors[0], fork(random))
+	s.note(errors.Join(idleErr, busyErr))
 	at.agent.Kill()
 	at.agent.books.restarted(true)
-	orphans := at.openStreams()
+	orphans = at.openStreams()
+	go func() { s.note(idle.finish(errors.New("the agent was killed"))) }()
+	go func() {
+		if busyErr == nil {
+			busyErr = busy.send(down, 1<<20, 0)
+		}
+		s.note(busy.finish(busyErr))
+	}()
+	return orphans
+}
+
+func (s *soak) killAgent(at *site, random *rand.Rand) error {
+	orphans := s.kill(at, random)
 	s.linger(random, 100*time.Millisecond, 15*time.Second)
 	err := s.restart(at, random)
 	s.awaitEnd(orphans)
@@ -118,19 +135,9 @@ func (s *soak) stopAgent(at *site, random *rand.Rand) error {
 	return errors.Join(err, s.restart(at, random))
 }
 
-// vanish keeps an agent dead until vpsd has given up its streams unaided. One is
-// idle, and to one the origin is sending.
+// vanish keeps an agent dead until vpsd has given up its streams unaided.
 func (s *soak) vanish(at *site, random *rand.Rand) error {
-	idle, idleErr := s.open(at.tcpDoors[0], random)
-	busy, busyErr := s.open(at.tcpDoors[0], random)
-	if idleErr != nil || busyErr != nil {
-		return errors.Join(idleErr, busyErr, idle.finish(idleErr), busy.finish(busyErr))
-	}
-	at.agent.Kill()
-	at.agent.books.restarted(true)
-	go func() { s.note(idle.finish(errors.New("the agent was killed"))) }()
-	go func() { s.note(busy.finish(busy.send(down, 1<<20, 0))) }()
-	s.awaitEnd(at.openStreams())
+	s.awaitEnd(s.kill(at, random))
 	return s.restart(at, random)
 }
 

@@ -82,15 +82,15 @@ func TestEachCheckCanFail(t *testing.T) {
 	st.ends[down].broken.Store(true)
 	wantFailure(st.finish(errors.New("cut")), errCleanCut.Error())
 
-	// Each unfinished request holds a goroutine, a descriptor and its header.
-	for range 100 {
+	// Each unfinished request holds a goroutine, a descriptor and its body.
+	for range 200 {
 		var conn net.Conn
 		conn, err = statedir.Dial(t.Context(), agent.StateDir)
 		check(t, err)
 		defer conn.Close()
-		_, err = fmt.Fprintf(conn, "POST /api/v1/users/ann HTTP/1.1\r\nHost: wgft\r\nContent-Length: 2000000\r\n\r\n%s", strings.Repeat(" ", 1<<20))
+		_, err = fmt.Fprintf(conn, "POST /api/v1/users/ann HTTP/1.1\r\nHost: wgft\r\nContent-Length: 2000000\r\n\r\n%s", strings.Repeat(" ", 500_000))
 		check(t, err)
 	}
 	s.patience = 0
-	wantFailure(s.checkFootprint(agent), "leaks goroutines", "leaks descriptors", "leaks heap", "leaks resident memory")
+	wantFailure(s.checkFootprint(agent), "leaks goroutines", "leaks descriptors", "leaks objects", "leaks heap", "leaks resident memory")
 }
