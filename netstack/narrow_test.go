@@ -1,9 +1,11 @@
 package netstack
 
 import (
+	"errors"
 	"io"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -53,4 +55,13 @@ func TestNarrowShrinksWhatSendersSend(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestIPv6FailsAtOnceBelowItsLeastMTU(t *testing.T) {
+	w := newWire(t, nil, tcpip.NewStdClock())
+	w.near.Update(Config{Addresses: []netip.Addr{near4, near6}, MTU: 1200})
+	if _, err := w.near.DialTCP(t.Context(), netip.AddrPortFrom(far6, 80)); !errors.Is(err, syscall.ENETUNREACH) {
+		t.Errorf("got %v, want ENETUNREACH", err)
+	}
+	w.connect(t, far4)
 }

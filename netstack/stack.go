@@ -191,6 +191,9 @@ func (s *Stack) source(to netip.Addr) (netip.Addr, error) {
 	if !ok {
 		return from, errNoFamily
 	}
+	if to.Is6() && config.MTU < header.IPv6MinimumMTU {
+		return from, errSmallMTU
+	}
 	if config.Reaches != nil && !config.Reaches(to) {
 		return from, errNoPeer
 	}
@@ -199,6 +202,7 @@ func (s *Stack) source(to netip.Addr) (netip.Addr, error) {
 
 var (
 	errNoFamily = fmt.Errorf("the tunnel has no Address of that family: %w", syscall.ENETUNREACH)
+	errSmallMTU = fmt.Errorf("IPv6 needs an MTU of at least %d: %w", header.IPv6MinimumMTU, syscall.ENETUNREACH)
 	errNoPeer   = fmt.Errorf("no peer's AllowedIPs hold that address: %w", syscall.ENETUNREACH)
 )
 
