@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -21,7 +22,8 @@ const (
 type monitor struct {
 	daemon Daemon
 
-	mu                   sync.Mutex // also keeps strangers to one status at a time
+	mu                   sync.Mutex
+	rested               time.Time
 	users, groups, rules roster
 }
 
@@ -29,10 +31,20 @@ func newMonitor(d Daemon) *monitor {
 	return &monitor{daemon: d, users: roster{}, groups: roster{}, rules: roster{}}
 }
 
+// statusLocked first rests a few times as long as the last status took, so that
+// callers who need no token cannot keep a core busy.
+func (m *monitor) statusLocked() Status {
+	time.Sleep(time.Until(m.rested))
+	began := time.Now()
+	status := m.daemon.Status()
+	m.rested = time.Now().Add(min(4*time.Since(began), 2*time.Second))
+	return status
+}
+
 // serveReady gives no causes, since they hold addresses.
 func (m *monitor) serveReady(w http.ResponseWriter, _ *http.Request) {
 	m.mu.Lock()
-	status := m.daemon.Status()
+	status := m.statusLocked()
 	m.mu.Unlock()
 	if len(status.Unready()) > 0 {
 		http.Error(w, `not ready; "wgft status" says why`, http.StatusServiceUnavailable)
@@ -53,7 +65,7 @@ func (m *monitor) Describe(chan<- *prometheus.Desc) {}
 func (m *monitor) Collect(out chan<- prometheus.Metric) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	status, s := m.daemon.Status(), scrape(out)
+	status, s := m.statusLocked(), scrape(out)
 	s.daemon(&status)
 	s.pools(&status)
 	s.tunnels(&status)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -79,7 +78,7 @@ func (d *Daemon) stopOrBeHurried(again <-chan os.Signal) error {
 // fitProcess sizes the Go runtime for the flow budget, and says if the system is too small for it.
 func (d *Daemon) fitProcess(limits resource.Limits) {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(limits.MemoryLimit())
+		d.chores.start(d.limitMemory)
 	}
 	d.chores.start(d.trimMemory)
 	need := descriptorsNeeded(limits)

@@ -6,7 +6,36 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/resource"
 )
+
+// What each takes of resident memory, with the garbage of a change.
+const memoryPerPeer, memoryPerUser = 96 << 10, 8 << 10
+
+// memoryLimit leaves room for what the flow budget does not count. Without it, the
+// collector of a large hub would never rest.
+func memoryLimit(limits resource.Limits, s *config.State) int64 {
+	limit := limits.MemoryLimit() + int64(len(s.Users))*memoryPerUser
+	for _, t := range s.Tunnels {
+		limit += int64(len(t.WireGuard.Peers)) * memoryPerPeer
+	}
+	return limit
+}
+
+// limitMemory keeps the runtime's soft limit in step with the state.
+func (d *Daemon) limitMemory(ctx context.Context) {
+	for set := int64(0); ; {
+		if limit := memoryLimit(d.limits, d.running.Load().state); limit != set {
+			debug.SetMemoryLimit(limit)
+			set = limit
+		}
+		if !sleep(ctx, time.Second) {
+			return
+		}
+	}
+}
 
 const (
 	trimEvery = time.Second
