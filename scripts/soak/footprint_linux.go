@@ -15,7 +15,7 @@ import (
 // a UDP read buffer of 2 MiB for each core, and in resident memory also the pages
 // of its own code and of WireGuard's standing buffers.
 const (
-	objectSlack   = 5000
+	objectSlack   = 8000 // over half is for the latest refusals, which are kept in memory
 	heapSlack     = (1 + 2*cores) << 20
 	residentSlack = 24 << 20
 )

@@ -83,12 +83,12 @@ func TestEachCheckCanFail(t *testing.T) {
 	wantFailure(st.finish(errors.New("cut")), errCleanCut.Error())
 
 	// Each unfinished request holds a goroutine, a descriptor and its body.
-	for range 200 {
+	for range 300 {
 		var conn net.Conn
 		conn, err = statedir.Dial(t.Context(), agent.StateDir)
 		check(t, err)
 		defer conn.Close()
-		_, err = fmt.Fprintf(conn, "POST /api/v1/users/ann HTTP/1.1\r\nHost: wgft\r\nContent-Length: 2000000\r\n\r\n%s", strings.Repeat(" ", 500_000))
+		_, err = fmt.Fprintf(conn, "POST /api/v1/users/ann HTTP/1.1\r\nHost: wgft\r\nContent-Length: 2000000\r\n\r\n%s", strings.Repeat(" ", 400_000))
 		check(t, err)
 	}
 	s.patience = 0
