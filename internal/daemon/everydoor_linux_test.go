@@ -210,7 +210,8 @@ func (h *house) streamsAndDatagramsShareOneRate() {
 	for i := range open {
 		open[i] = h.connect()
 	}
-	start, total := time.Now(), len(open)*each
+	exchange := h.associate()
+	wantBill, start, total := h.billsFor(), time.Now(), len(open)*each
 	h.limit("rate='500kB/s'")
 	for _, ends := range open {
 		streams.Go(func() {
@@ -220,13 +221,16 @@ func (h *house) streamsAndDatagramsShareOneRate() {
 			}
 		})
 	}
-	for exchange := h.associate(); exchange != nil && total < 800_000; {
+	for exchange != nil && total < 800_000 {
 		total += 2 * len(exchange(make([]byte, datagram)))
 	}
 	streams.Wait()
 	if least := time.Duration(total-rate) * time.Second / rate * 9 / 10; time.Since(start) < least {
 		h.t.Errorf("%d bytes took %v, and need %v after a second's burst", total, time.Since(start), least)
 	}
+	// A datagram is billed just after it is sent, so the next check must wait for this.
+	echoed := (total - len(open)*each) / 2
+	wantBill(echoed, total-echoed)
 }
 
 func (h *house) hangingDialsHoldUpNobody() {
