@@ -1,6 +1,7 @@
 package netstack
 
 import (
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -25,6 +26,7 @@ type udpPorts struct {
 	mu        sync.RWMutex
 	addresses []netip.Addr
 	sockets   map[uint16][]*UDPSocket
+	most      int // ports in sockets since it was made
 }
 
 func (t *udpPorts) setAddresses(addresses []netip.Addr) {
@@ -54,6 +56,7 @@ func (t *udpPorts) bind(socket *UDPSocket) error {
 	}
 	socket.addr = netip.AddrPortFrom(addr, port)
 	t.sockets[port] = append(t.sockets[port], socket)
+	t.most = max(t.most, len(t.sockets))
 	return nil
 }
 
@@ -64,6 +67,9 @@ func (t *udpPorts) unbind(socket *UDPSocket) {
 	t.sockets[port] = slices.DeleteFunc(t.sockets[port], func(other *UDPSocket) bool { return other == socket })
 	if len(t.sockets[port]) == 0 {
 		delete(t.sockets, port)
+	}
+	if len(t.sockets) < t.most/16 { // a map never shrinks, nor does its clone
+		t.sockets, t.most = maps.Collect(maps.All(t.sockets)), len(t.sockets)
 	}
 }
 

@@ -91,6 +91,9 @@ func (t *clientTable) forget(key clientKey) {
 	t.mu.Lock()
 	delete(t.associations, key)
 	idle, last := t.idle, len(t.associations) == 0
+	if last {
+		t.associations = make(map[clientKey]*FanOut) // a map never shrinks
+	}
 	t.mu.Unlock()
 	if idle != nil && last {
 		idle()

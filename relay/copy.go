@@ -15,13 +15,19 @@ import (
 
 const (
 	copyBufferSize = 64 << 10
-	idleAfter      = 50 * time.Millisecond
+	// A flow stalls in the middle of a write, and holds that buffer meanwhile. One
+	// that a tunnel has granted no room writes at most smallBufferSize at a time.
+	smallBufferSize = 4 << 10
+	idleAfter       = 50 * time.Millisecond
 	// probeEvery is how often a side that has finished sending is asked whether
 	// it is still there, since nothing reads from it any more.
 	probeEvery = 5 * time.Second
 )
 
-var copyBuffers = sync.Pool{New: func() any { return new([copyBufferSize]byte) }}
+var (
+	largeBuffers = sync.Pool{New: func() any { return new(make([]byte, copyBufferSize)) }}
+	smallBuffers = sync.Pool{New: func() any { return new(make([]byte, smallBufferSize)) }}
+)
 
 // Splice joins a flow from Connect to its client. Copying starts once the door's
 // Serve has returned, and the flow then owns the client.
@@ -140,7 +146,7 @@ func (f *Flow) sendEarly() error {
 }
 
 // copyOnce waits for bytes, for room and for the gate, and only then borrows a
-// buffer. So an idle, stalled or throttled flow holds none.
+// buffer. So an idle or throttled flow holds none.
 func (f *Flow) copyOnce(dir meter.Direction, to, from Stream) error {
 	if err := from.WaitReadable(); err != nil {
 		return err
@@ -159,12 +165,17 @@ func (f *Flow) copyOnce(dir meter.Direction, to, from Stream) error {
 			return err
 		}
 	}
-	buffer := copyBuffers.Get().(*[copyBufferSize]byte)
-	defer copyBuffers.Put(buffer)
-	n, err := from.Read(buffer[:max(granted, 1)])
+	pool := &largeBuffers
+	if granted <= smallBufferSize {
+		pool = &smallBuffers
+	}
+	borrowed := pool.Get().(*[]byte)
+	defer pool.Put(borrowed)
+	buffer := (*borrowed)[:max(granted, 1)]
+	n, err := from.Read(buffer)
 	if errors.Is(err, os.ErrDeadlineExceeded) { // the waits above outlasted it
 		_ = from.SetReadDeadline(time.Time{})
-		n, err = from.Read(buffer[:max(granted, 1)])
+		n, err = from.Read(buffer)
 		_ = from.SetReadDeadline(time.Now().Add(idleAfter))
 	}
 	if n < granted {

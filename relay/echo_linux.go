@@ -57,14 +57,14 @@ func toSockaddr(addr netip.Addr) unix.Sockaddr {
 // serve holds a buffer only while there is something to read.
 func (e *hostEcho) serve(receive func([]Datagram)) {
 	for {
-		var buffer *[copyBufferSize]byte
+		var buffer *[]byte
 		var n int
 		var from unix.Sockaddr
 		if e.raw.Read(func(fd uintptr) bool {
-			buffer = copyBuffers.Get().(*[copyBufferSize]byte)
+			buffer = largeBuffers.Get().(*[]byte)
 			var err error
-			if n, from, err = unix.Recvfrom(int(fd), buffer[:], 0); errors.Is(err, unix.EAGAIN) {
-				copyBuffers.Put(buffer)
+			if n, from, err = unix.Recvfrom(int(fd), *buffer, 0); errors.Is(err, unix.EAGAIN) {
+				largeBuffers.Put(buffer)
 				return false
 			}
 			return true
@@ -79,9 +79,9 @@ func (e *hostEcho) serve(receive func([]Datagram)) {
 			remote = netip.AddrFrom16(from.Addr)
 		}
 		if n >= echoHeaderSize {
-			receive([]Datagram{{Payload: buffer[echoHeaderSize:n], Remote: netip.AddrPortFrom(remote, 0)}})
+			receive([]Datagram{{Payload: (*buffer)[echoHeaderSize:n], Remote: netip.AddrPortFrom(remote, 0)}})
 		}
-		copyBuffers.Put(buffer)
+		largeBuffers.Put(buffer)
 	}
 }
 

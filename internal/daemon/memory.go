@@ -14,10 +14,13 @@ import (
 // What each takes of resident memory, with the garbage of a change.
 const memoryPerPeer, memoryPerUser = 96 << 10, 8 << 10
 
+// programBytes is resident but not counted by the runtime: the binary's own pages, and SQLite's.
+const programBytes = 32 << 20
+
 // memoryLimit leaves room for what the flow budget does not count. Without it, the
 // collector of a large hub would never rest.
 func memoryLimit(limits resource.Limits, s *config.State) int64 {
-	limit := limits.MemoryLimit() + int64(len(s.Users))*memoryPerUser
+	limit := limits.MemoryLimit() - programBytes + int64(len(s.Users))*memoryPerUser
 	for _, t := range s.Tunnels {
 		limit += int64(len(t.WireGuard.Peers)) * memoryPerPeer
 	}

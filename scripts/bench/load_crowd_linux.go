@@ -34,7 +34,7 @@ type crowding struct{ kibEach, microsEach, percentOfLimit float64 }
 // crowdedPools yields memory and CPU time for each flow with a budget of 8,000 over
 // those with 800, the higher percentage of the memory limit, and the four figures.
 func crowdedPools(b *bed) ([]float64, error) {
-	if err := b.shrinkTCPBuffers(); err != nil {
+	if err := b.shrinkTCPBuffers(16 * kib); err != nil {
 		return nil, err
 	}
 	small, err := b.crowd(800)

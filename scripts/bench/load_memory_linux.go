@@ -28,7 +28,7 @@ func fullPoolsConfig(b *bed) string {
 func fullPools(b *bed) ([]float64, error) {
 	limits := resource.Limits{}.WithDefaults()
 	server, err := b.destination.ListenUDP(b.target)
-	if err = errors.Join(err, b.shrinkTCPBuffers(), b.awaitPools(0, 0)); err != nil {
+	if err = errors.Join(err, b.shrinkTCPBuffers(128*kib), b.awaitPools(0, 0)); err != nil {
 		return nil, err
 	}
 	idle, err := b.measured.Usage()
@@ -65,14 +65,17 @@ func fullPools(b *bed) ([]float64, error) {
 	}
 	time.Sleep(time.Minute)
 	after, err := b.measured.Usage()
+	if b.profile != "" {
+		err = errors.Join(err, b.saveProfile("heap?debug=1", ".after.heap.txt"))
+	}
 	peak := float64(full.PeakRSS)
 	return []float64{peak / mib, 100 * peak / float64(limits.MemoryLimit()), float64(after.RSS-idle.RSS) / mib}, err
 }
 
 // Thousands of stalled sockets at the kernel's full size would exhaust its TCP memory.
-func (b *bed) shrinkTCPBuffers() (err error) {
+func (b *bed) shrinkTCPBuffers(most int) (err error) {
 	for _, host := range []*lab.Host{b.origin, b.destination} {
-		err = errors.Join(err, host.Sysctl("net.ipv4.tcp_rmem", "4096 65536 131072"), host.Sysctl("net.ipv4.tcp_wmem", "4096 16384 131072"))
+		err = errors.Join(err, host.Sysctl("net.ipv4.tcp_rmem", fmt.Sprint(4*kib, most/2, most)), host.Sysctl("net.ipv4.tcp_wmem", fmt.Sprint(4*kib, 16*kib, most)))
 	}
 	return err
 }
