@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"runtime"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -110,29 +111,34 @@ func (b *Buffer) unpack(i int) {
 	}
 }
 
-// shared lends buffers to sockets that have something to read, so that an idle
-// socket holds none. A nil entry is a buffer not yet made.
-var shared = func() chan *Buffer {
-	buffers := make(chan *Buffer, min(runtime.GOMAXPROCS(0), 8))
-	for range cap(buffers) {
-		buffers <- nil
-	}
-	return buffers
-}()
+// Buffers are lent to sockets that have something to read, so that an idle socket
+// holds none, and an idle process can give them back. loans bounds their number.
+var (
+	shared = sync.Pool{New: func() any { return NewBuffer() }}
+	loans  = make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
+)
+
+func borrow() *Buffer {
+	loans <- struct{}{}
+	return shared.Get().(*Buffer)
+}
+
+func (b *Buffer) giveBack() {
+	shared.Put(b)
+	<-loans
+}
 
 // Serve calls receive with what arrives until the socket is closed. receive
 // must not block or keep the batch.
 func (c *Conn) Serve(receive func([]Datagram)) {
 	var b *Buffer
 	try := func(fd uintptr) bool {
-		if b = <-shared; b == nil {
-			b = NewBuffer()
-		}
+		b = borrow()
 		b.conn = c
 		if b.fill(fd) {
 			return true
 		}
-		shared <- b
+		b.giveBack()
 		b = nil
 		return false
 	}
@@ -141,7 +147,7 @@ func (c *Conn) Serve(receive func([]Datagram)) {
 			receive(batch)
 		}
 		busy := b.filled == slots
-		shared <- b
+		b.giveBack()
 		b = nil
 		if busy {
 			runtime.Gosched() // let the next stage drain what it was just given
