@@ -13,6 +13,11 @@ import (
 func TestOnlyAcknowledgementsThatCanWaitAreHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, owner := newLink(new(udpPorts)), new(sender)
+		queued := func() int {
+			l.queue.mu.Lock()
+			defer l.queue.mu.Unlock()
+			return l.queue.queued
+		}
 		send := func(why string, flags header.TCPFlags, ack uint32, payload string, wantQueued int) {
 			t.Helper()
 			packet := stack.NewPacketBuffer(stack.PacketBufferOptions{ReserveHeaderBytes: 20, Payload: buffer.MakeWithData([]byte(payload))})
@@ -20,8 +25,8 @@ func TestOnlyAcknowledgementsThatCanWaitAreHeld(t *testing.T) {
 			packet.Owner = owner
 			var list stack.PacketBufferList
 			list.PushBack(packet)
-			if _, err := (linkEndpoint{l}).WritePackets(list); err != nil || l.queue.queued != wantQueued {
-				t.Fatalf("%s: %d queued, want %d (%v)", why, l.queue.queued, wantQueued, err)
+			if _, err := (linkEndpoint{l}).WritePackets(list); err != nil || queued() != wantQueued {
+				t.Fatalf("%s: %d queued, want %d (%v)", why, queued(), wantQueued, err)
 			}
 		}
 		send("SYN", header.TCPFlagSyn, 0, "", 1)
@@ -33,8 +38,8 @@ func TestOnlyAcknowledgementsThatCanWaitAreHeld(t *testing.T) {
 		send("the last one waits", header.TCPFlagAck, 1500, "", 5)
 		time.Sleep(ackDelay)
 		synctest.Wait()
-		if l.queue.queued != 6 {
-			t.Errorf("%d queued after the delay", l.queue.queued)
+		if queued() != 6 {
+			t.Errorf("%d queued after the delay", queued())
 		}
 	})
 }

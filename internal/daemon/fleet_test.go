@@ -255,11 +255,12 @@ func BenchmarkOneChange(b *testing.B) {
 					b.Run(string(kind)+"-add-or-rm", func(b *testing.B) {
 						i := 0
 						for ; b.Loop(); i++ {
-							if i%2 == 1 {
+							switch {
+							case i%2 == 1:
 								change(admin.Remove, config.KindUser, "new", nil)
-							} else if kind == config.KindUser {
+							case kind == config.KindUser:
 								change(admin.Add, kind, "new", nil)
-							} else {
+							default:
 								change(admin.Add, kind, "new", config.Settings{"public_key": newKey().String()})
 							}
 						}

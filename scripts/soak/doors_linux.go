@@ -93,7 +93,7 @@ func (n *network) addAgentDoors(at *site, published uint16) {
 	at.tcpDoors = append(slices.Clone(both),
 		n.proxyDoor(at, socks, "socks", v6), n.proxyDoor(at, socks, "socks", name),
 		n.proxyDoor(at, httpConnect, "connect", v4), n.proxyDoor(at, plainHTTP, "http", v4))
-	at.udpDoors = append(both, n.proxyDoor(at, socks, "associate", v4), n.proxyDoor(at, socks, "associate", v6))
+	at.udpDoors = append(slices.Clone(both), n.proxyDoor(at, socks, "associate", v4), n.proxyDoor(at, socks, "associate", v6))
 
 	agent, vpsd := at.agent, n.vpsd
 	at.denials = []denial{

@@ -97,7 +97,7 @@ func (st *stream) meetOrigin() error {
 	select {
 	case far := <-arrived:
 		_ = client.conn.SetReadDeadline(time.Now()) // it fails only once closed
-		<-turnedAway
+		<-turnedAway                                //nolint:errcheck // it is that deadline's
 		st.ends[down] = far.end
 		st.door.bill(up, far.head, far.head)
 		st.door.site.streams.Store(st, nil)
