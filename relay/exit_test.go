@@ -344,7 +344,7 @@ func TestForbiddenServicesAreClosedWhateverTheRoutes(t *testing.T) {
 	h.echo(ada.dial(farEcho6), 10)
 
 	byName := h.forward(policy.TCP, "far4.test:7")
-	h.dial(policy.TCP, h.commit(byName))
+	h.expectRefused(h.commit(byName))
 	h.expectRefusals(policy.Protected, 4)
 }
 

@@ -175,12 +175,16 @@ func (f doorFunc) Serve(c *Client) { f(c) }
 func (g *gateway) throughDoor(via string, serve func(*Client, *policy.Lease)) {
 	g.Helper()
 	done := make(chan struct{})
-	g.dial(policy.TCP, g.commit(Rule{Name: "r", Proto: policy.TCP, Listen: []netip.AddrPort{anyLoopbackPort}, Via: via, Associates: true,
+	addr := g.commit(Rule{Name: "r", Proto: policy.TCP, Listen: []netip.AddrPort{anyLoopbackPort}, Via: via, Associates: true,
 		Door: doorFunc(func(c *Client) {
 			defer close(done)
 			lease, _ := c.Owner()
 			serve(c, lease)
-		})}))
+		})})
+	if conn, err := net.Dial("tcp", addr.String()); !errors.Is(err, syscall.ECONNRESET) { // serve may be done already
+		g.must(err)
+		g.Cleanup(func() { conn.Close() })
+	}
 	<-done
 }
 
