@@ -122,7 +122,7 @@ func (d *Daemon) commitUsers(old, next *config.State) {
 	before, after := changedBindings(old.Bindings, next.Bindings)
 	oldPeers := bindings(before)
 	for _, peer := range after {
-		if was := oldPeers[peerID{peer.Tunnel, peer.Key}]; was.User != peer.User || !slices.Equal(was.Prefixes, peer.Prefixes) {
+		if !sameBinding(oldPeers[peerID{peer.Tunnel, peer.Key}], peer) {
 			d.admission.SetPeer(peer)
 		}
 	}
