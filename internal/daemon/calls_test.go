@@ -132,7 +132,7 @@ func TestNobodyReachesACallThatIsNotTheirs(t *testing.T) {
 
 func TestAnAgentsClientsCannotReachTheControlPort(t *testing.T) {
 	t.Parallel()
-	hub := startHub(t, fmt.Sprintf("[rule.echo]\ntype='forward'\non='hub'\nlisten=':7'\nvia='direct'\nto='%s'", hostEcho(t)))
+	hub := startHub(t, fmt.Sprintf("[rule.echo]\ntype='forward'\non='hub'\nlisten=':7'\nvia='direct'\nto='%s'", gatewaytest.HostEcho(t)))
 	agent := hub.join("home", "[user.x]\npassword='x'\n[rule.p]\ntype='proxy'\nlisten='0'\nauth=true\nvia='hub'\n[[route]]\nto=['10.77.0.0/16']\nvia='hub'")
 	agent.Must(ping(agent.login("p", "x", "10.77.0.1:7"), 10))
 	hub6 := hub.Status().Hub.Addresses[1]

@@ -68,7 +68,7 @@ func newHouse(t *testing.T, door string) *house {
 
 // closedHostPort returns a port that is taken for as long as the test runs, and does not listen.
 func closedHostPort(h *house) string {
-	conn, err := net.Dial("tcp", hostEcho(h.t).String())
+	conn, err := net.Dial("tcp", gatewaytest.HostEcho(h.t).String())
 	h.Must(err)
 	h.t.Cleanup(func() { conn.Close() })
 	return conn.LocalAddr().String()

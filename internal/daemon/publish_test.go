@@ -3,7 +3,6 @@ package daemon
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"strings"
@@ -11,26 +10,8 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/gatewaytest"
 )
-
-// hostEcho echoes TCP on loopback.
-func hostEcho(t *testing.T) net.Addr {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { listener.Close() })
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() { defer conn.Close(); _, _ = io.Copy(conn, conn) }()
-		}
-	}()
-	return listener.Addr()
-}
 
 func hostEchoUDP(t *testing.T) net.Addr {
 	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
@@ -69,13 +50,13 @@ func TestPublishedPortsAreServedAndBilledWhateverTheRoutes(t *testing.T) {
 	t.Parallel()
 	const blockAll = "[[route]]\nvia='block'"
 	hub := startHub(t, blockAll)
-	if warning := hub.publish("tcp", hostEcho(t).String(), nil); !strings.Contains(warning, `no agent "home" yet`) {
+	if warning := hub.publish("tcp", gatewaytest.HostEcho(t).String(), nil); !strings.Contains(warning, `no agent "home" yet`) {
 		t.Errorf("the warning is %q", warning)
 	}
 	hub.awaitRule("tcp", "pending", "has not joined")
 	agent := hub.join("home", "allow_target='127.0.0.1'\n[rule.udp]\ntype='proxy'\nlisten='0'\nvia='hub'\n"+blockAll)
 	hub.publish("udp", hostEchoUDP(t).String(), config.Settings{"proto": "udp"})
-	hub.publish("named", hostEcho(t).String(), config.Settings{"proxy_protocol": "v1"})
+	hub.publish("named", gatewaytest.HostEcho(t).String(), config.Settings{"proxy_protocol": "v1"})
 	hub.AwaitReady()
 	agent.wantNames(config.KindRule, "named", "tcp", "udp", "vpsd/udp")
 
@@ -102,7 +83,7 @@ func TestPublishedPortsAreServedAndBilledWhateverTheRoutes(t *testing.T) {
 
 func TestAnAgentServesOnlyWhatItAllows(t *testing.T) {
 	t.Parallel()
-	hub, target := startHub(t, ""), hostEcho(t).(*net.TCPAddr)
+	hub, target := startHub(t, ""), gatewaytest.HostEcho(t).(*net.TCPAddr)
 	agent := hub.join("home", "")
 	hub.publish("web", target.String(), nil)
 	hub.publish("byname", fmt.Sprint("localhost:", target.Port), nil)
@@ -142,7 +123,7 @@ func TestAPublishedPortIsBackAfterEitherSideRestarts(t *testing.T) {
 	t.Parallel()
 	hub := startHub(t, "")
 	agent := hub.join("home", "allow_target='127.0.0.0/8'")
-	hub.publish("web", hostEcho(t).String(), nil)
+	hub.publish("web", gatewaytest.HostEcho(t).String(), nil)
 	for _, side := range []*node{agent, hub} {
 		side.restart()
 		agent.AwaitReady()
@@ -154,8 +135,8 @@ func TestAPublishedPortIsBackAfterEitherSideRestarts(t *testing.T) {
 func TestOnlyPublishedFlowsReachAnAgentsPorts(t *testing.T) {
 	t.Parallel()
 	hub := startHub(t, "[[route]]\nto=['10.77.0.0/16']\nvia='hub'")
-	agent := hub.join("home", fmt.Sprintf("allow_target='127.0.0.1'\n[rule.own]\ntype='forward'\non='hub'\nlisten=':7'\nvia='direct'\nto='%s'", hostEcho(t)))
-	hub.publish("web", hostEcho(t).String(), config.Settings{"proxy_protocol": "v2"})
+	agent := hub.join("home", fmt.Sprintf("allow_target='127.0.0.1'\n[rule.own]\ntype='forward'\non='hub'\nlisten=':7'\nvia='direct'\nto='%s'", gatewaytest.HostEcho(t)))
+	hub.publish("web", gatewaytest.HostEcho(t).String(), config.Settings{"proxy_protocol": "v2"})
 	hub.AwaitReady()
 	stack, inner := hub.stockPeer("phone", "bob").Stack(), hub.daemon.running.Load().state.Rules["web"].AgentPort
 	conn, err := stack.DialTCP(t.Context(), netip.AddrPortFrom(inner.Addr(), 7))

@@ -177,7 +177,7 @@ func TestABadPeerChangesNothing(t *testing.T) {
 
 func TestRemovingAUserTakesItsPeersAndInvitesAndCutsItsFlows(t *testing.T) {
 	t.Parallel()
-	hub := startHub(t, fmt.Sprintf("[rule.echo]\ntype='forward'\non='hub'\nlisten=':7'\nvia='direct'\nto='%s'", hostEcho(t)))
+	hub := startHub(t, fmt.Sprintf("[rule.echo]\ntype='forward'\non='hub'\nlisten=':7'\nvia='direct'\nto='%s'", gatewaytest.HostEcho(t)))
 	hub.invite("more", admin.InviteRequest{User: "ann"})
 	conns := map[string]net.Conn{}
 	for _, user := range []string{"ann", "bob"} {

@@ -120,10 +120,7 @@ func TestDoctorGivesTheMTUThatMendsANarrowPath(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, lab.Path{}, "nft")
-			router := must(s.lab.AddHost("router"))(t)
-			check(t, router.Forward())
-			s.attach(t, s.Client, router, c.clientMTU, lab.Prefixes("203.0.113.1/25", "2001:db8:a::1/64"))
-			s.attach(t, s.Server, router, c.routeMTU, lab.Prefixes("203.0.113.129/25", "2001:db8:b::1/64"))
+			s.addRouter(t, c.clientMTU, c.routeMTU)
 			file := s.WgQuickFile(c.endpoint, lab.ServerTunnelAddr)
 			s.startAgentWith(t, file)
 			want := "^tunnel wg0, mtu: the path to .* takes packets of 1280 bytes.* => set MTU = " + c.mtu + " .*only IPv4"

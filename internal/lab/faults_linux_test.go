@@ -150,15 +150,21 @@ func TestBulkOverANarrowPath(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, lab.Path{})
-			router := must(s.lab.AddHost("router"))(t)
-			check(t, router.Forward())
-			s.attach(t, s.Client, router, c.clientMTU, lab.Prefixes("203.0.113.1/25", "2001:db8:a::1/64"))
-			s.attach(t, s.Server, router, c.routeMTU, lab.Prefixes("203.0.113.129/25", "2001:db8:b::1/64"))
+			s.addRouter(t, c.clientMTU, c.routeMTU)
 			s.startAgentWith(t, s.WgQuickFile(c.endpoint, lab.ServerTunnelAddr))
 			s.roundTrip(t, "socks5", "v4.site.test", bulkSize(6e6))
 			s.roundTrip(t, "socks5", "v6.site.test", bulkSize(6e6))
 		})
 	}
+}
+
+// addRouter joins the client and the server by a second path, with an MTU for each one's link.
+func (s *site) addRouter(t *testing.T, clientMTU, serverMTU int) {
+	t.Helper()
+	router := must(s.lab.AddHost("router"))(t)
+	check(t, router.Forward())
+	s.attach(t, s.Client, router, clientMTU, lab.Prefixes("203.0.113.1/25", "2001:db8:a::1/64"))
+	s.attach(t, s.Server, router, serverMTU, lab.Prefixes("203.0.113.129/25", "2001:db8:b::1/64"))
 }
 
 // attach links a host to a router, as its default gateway. The host takes the addresses after the router's.

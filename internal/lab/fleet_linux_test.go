@@ -3,7 +3,6 @@ package lab_test
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"path/filepath"
@@ -44,7 +43,7 @@ func newFleetSite(t *testing.T) *fleetSite {
 	s := &fleetSite{t: t, lab: l, router: must(l.AddHost("router"))(t), addrs: map[*lab.Host]netip.Addr{}, binary: must(lab.BuildWgft())(t)}
 	check(t, s.router.Forward())
 	s.db, s.site = s.addHost("db"), s.addHost("site")
-	serveEcho(must(s.site.ListenTCP(s.at(s.site, 7)))(t))
+	gatewaytest.ServeEcho(must(s.site.ListenTCP(s.at(s.site, 7)))(t))
 
 	check(t, s.db.WriteFile("password", pgtest.Password))
 	must(run(s.db, append([]string{filepath.Join(pgtest.Programs(t), "initdb")}, pgtest.InitArguments...)...))(t)
@@ -73,18 +72,6 @@ func (s *fleetSite) addHost(name string) *lab.Host {
 
 func (s *fleetSite) at(h *lab.Host, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(s.addrs[h], port)
-}
-
-func serveEcho(listener net.Listener) {
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() { _, _ = io.Copy(conn, conn); conn.Close() }()
-		}
-	}()
 }
 
 func (s *fleetSite) startPostgres() {
@@ -292,7 +279,7 @@ func TestAnAgentMovesWithItsPorts(t *testing.T) {
 			t.Parallel()
 			s := newFleetSite(t)
 			home, first := s.addHost("home"), s.nodes[0]
-			serveEcho(must(home.ListenTCP(s.at(home, 7)))(t))
+			gatewaytest.ServeEcho(must(home.ListenTCP(s.at(home, 7)))(t))
 			first.await(t, "the nodes", func(status admin.Status) bool { return len(status.Nodes) == 3 })
 			join := must(first.Run("invite", "home"))(t)
 			agent := must(home.StartWgft([]string{"WGFT_JOIN=" + join}, s.binary, "agent", "--allow-target", s.addrs[home].String(), "-L", "7:"+s.at(s.site, 7).String()))(t)

@@ -24,10 +24,8 @@ func TestBulkOverANarrowPathToVPSD(t *testing.T) {
 		start := func(t *testing.T) (*site, *lab.Wgft) {
 			t.Parallel()
 			s := newSite(t, lab.Path{})
-			router, vps := must(s.lab.AddHost("router"))(t), netip.MustParseAddrPort(c.endpoint).Addr()
-			check(t, router.Forward())
-			s.attach(t, s.Client, router, c.clientMTU, lab.Prefixes("203.0.113.1/25", "2001:db8:a::1/64"))
-			s.attach(t, s.Server, router, c.serverMTU, lab.Prefixes("203.0.113.129/25", "2001:db8:b::1/64"))
+			s.addRouter(t, c.clientMTU, c.serverMTU)
+			vps := netip.MustParseAddrPort(c.endpoint).Addr()
 			check(t, s.Client.Route(netip.PrefixFrom(vps, vps.BitLen()), "wan", netip.MustParseAddr(c.gateway)))
 			check(t, s.Server.WriteFile("vpsd.toml", fmt.Sprintf("[[route]]\nto = ['%s', '%s']\nvia = 'direct'\n", lab.ServerTunnelAddr, lab.ServerTunnelAddr6)))
 			return s, must(s.Server.StartWgft(nil, must(lab.BuildWgft())(t), "vpsd", "vpsd.toml", "--endpoint", c.endpoint))(t)

@@ -90,7 +90,7 @@ func TestAPhoneConnectsWithTheFileInItsQRCode(t *testing.T) {
 
 func TestInviteAnAgentAndPublishItsPort(t *testing.T) {
 	t.Parallel()
-	g, service := startVPSD(t), serveEcho(t)
+	g, service := startVPSD(t), gatewaytest.HostEcho(t).String()
 	p := g.dashboard()
 	p.visit("Tunnels")
 	p.click("Invite agent")
@@ -200,7 +200,7 @@ func TestARefusalShowsLiveAndLeadsToWhy(t *testing.T) {
 func TestAProblemLeadsToTheBrokenHop(t *testing.T) {
 	t.Parallel()
 	g := startVPSD(t)
-	g.add("rule", "db", map[string]any{"type": "forward", "listen": serveEcho(t), "to": echo, "via": "vpn"})
+	g.add("rule", "db", map[string]any{"type": "forward", "listen": gatewaytest.HostEcho(t).String(), "to": echo, "via": "vpn"})
 	p := g.dashboard()
 	p.seeRow("Rule db is pending", "in use")
 	p.click("Diagnose rule db")

@@ -3,7 +3,6 @@ package web_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"testing"
@@ -120,27 +119,4 @@ func (g *gateway) add(kind config.Kind, name string, settings config.Settings) {
 	g.t.Helper()
 	_, err := g.Admin.Change(g.t.Context(), admin.Change{Verb: admin.Add, Entity: config.Entity{Kind: kind, Name: name, Settings: settings}})
 	g.Must(err)
-}
-
-// serveEcho is a service on loopback, for an agent to publish.
-func serveEcho(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { listener.Close() })
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				_, _ = io.Copy(conn, conn) // until the client leaves
-			}()
-		}
-	}()
-	return listener.Addr().String()
 }

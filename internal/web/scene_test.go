@@ -82,7 +82,7 @@ func startBusyScene(t *testing.T) *gateway {
 }
 
 func (g *gateway) addScenePeers() {
-	service := serveEcho(g.t)
+	service := gatewaytest.HostEcho(g.t).String()
 	home, err := g.Admin.Invite(g.t.Context(), "home", admin.InviteRequest{})
 	g.Must(err)
 	startAgent(g.t, home.Reveal(), service)
