@@ -170,17 +170,21 @@ func TestSmallTransfersGoFirst(t *testing.T) {
 }
 
 func TestAUsersOwnFlowsCannotStarveTheirDownload(t *testing.T) {
-	for name, disturb := range map[string]func(*rig){
-		"a datagram flood": func(r *rig) { r.start("a", 1, load{size: 100, datagram: true}) },
-		"a flood that never waits": func(r *rig) {
+	for name, tt := range map[string]struct {
+		want    float64
+		disturb func(*rig)
+	}{
+		"a datagram flood": {mb / 2, func(r *rig) { r.start("a", 1, load{size: 100, datagram: true}) }},
+		"a flood that never waits": {mb, func(r *rig) {
 			g := r.gate("a")
 			r.flows.Go(func() {
 				for ; r.ctx.Err() == nil; time.Sleep(500 * time.Microsecond) {
 					g.TryDatagram(Up, 1200)
 				}
 			})
-		},
-		"new flows without end": func(r *rig) {
+		}},
+		// Four flows at a time would leave a fifth; new flows gain a little by starting at the clock.
+		"new flows without end": {mb / 6.0, func(r *rig) {
 			for range 4 {
 				r.flows.Go(func() {
 					for r.ctx.Err() == nil {
@@ -190,17 +194,16 @@ func TestAUsersOwnFlowsCannotStarveTheirDownload(t *testing.T) {
 					}
 				})
 			}
-		},
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, Config{UserRate: mb})
 				download := r.start("a", 1, load{dir: Down})
-				disturb(r)
+				tt.disturb(r)
 				time.Sleep(2 * time.Second)
-				if got := speeds(5*time.Second, download...)[0]; got < mb/6 {
-					t.Errorf("the download runs at %.0f of %d", got, mb)
-				}
+				// A grant can fall on either side of the window's edge; one is 0.5% of the smallest share.
+				near(t, "the download", speeds(5*time.Second, download...)[0], tt.want, 0.05)
 			})
 		})
 	}
