@@ -19,22 +19,20 @@ const (
 	quotaTrickle = 128
 )
 
-// ErrQuota is what every *QuotaError is, to errors.Is.
+// ErrQuota is wrapped by an error that says whose quota is used up, and until when.
 var ErrQuota = errors.New("the quota is used up")
 
-// QuotaError says whose quota is used up, and until when.
-type QuotaError struct {
-	Account Account
-	Quota   Quota
-	Renews  time.Time
+type quotaError struct {
+	account Account
+	quota   Quota
+	renews  time.Time
 }
 
-func (e *QuotaError) Error() string {
-	return fmt.Sprintf("%v has used its quota of %v, which renews at %s", e.Account, e.Quota, e.Renews.Format(time.RFC3339))
+func (e *quotaError) Error() string {
+	return fmt.Sprintf("%v has used its quota of %v, which renews at %s", e.account, e.quota, e.renews.Format(time.RFC3339))
 }
 
-// Unwrap returns ErrQuota.
-func (e *QuotaError) Unwrap() error { return ErrQuota }
+func (e *quotaError) Unwrap() error { return ErrQuota }
 
 type quotaLevel uint8
 
@@ -53,7 +51,7 @@ type quotaState struct {
 	mark     atomic.Uint64 // the total at which level next changes
 	end      atomic.Int64  // the total at which the quota is used up
 	inFlight atomic.Int64  // granted and not yet charged
-	out      atomic.Pointer[QuotaError]
+	out      atomic.Pointer[quotaError]
 }
 
 func (n *node) used(p Period) uint64 { return uint64(int64(n.counts.total()) + n.quota.offset[p]) }
@@ -119,7 +117,7 @@ func (t *Tree) judgeQuotaLocked(n *node) (ranOut bool) {
 	}
 
 	_, renews := quota.Period.Bounds(t.periodStart[quota.Period])
-	spent := &QuotaError{Account: n.account, Quota: quota, Renews: renews}
+	spent := &quotaError{n.account, quota, renews}
 	if level != quotaUsed || n.limits.OverQuotaRate != 0 {
 		q.out.Store(nil)
 	} else if q.out.Swap(spent) == nil {
@@ -131,13 +129,13 @@ func (t *Tree) judgeQuotaLocked(n *node) (ranOut bool) {
 	case level == before:
 		return false
 	case level == quotaUsed && n.limits.OverQuotaRate != 0:
-		t.emitLocked(Event{EventQuotaUsed, n.account, fmt.Sprintf("%v; until then it is slowed to %v", spent, n.limits.OverQuotaRate)})
+		t.emitLocked(Event{Warning: true, Message: fmt.Sprintf("%v; until then it is slowed to %v", spent, n.limits.OverQuotaRate)})
 	case level == quotaUsed:
-		t.emitLocked(Event{EventQuotaUsed, n.account, spent.Error()})
+		t.emitLocked(Event{Warning: true, Message: spent.Error()})
 	case before == quotaUsed:
-		t.emitLocked(Event{EventQuotaRestored, n.account, fmt.Sprintf("%v is no longer over quota", n.account)})
+		t.emitLocked(Event{Message: fmt.Sprintf("%v is no longer over quota", n.account)})
 	case level == quotaLow:
-		t.emitLocked(Event{EventQuotaWarning, n.account, fmt.Sprintf("%v has used %s of its quota of %v, which renews at %s",
+		t.emitLocked(Event{Warning: true, Message: fmt.Sprintf("%v has used %s of its quota of %v, which renews at %s",
 			n.account, humanize.Bytes(used), quota, renews.Format(time.RFC3339))})
 	}
 	return level == quotaUsed

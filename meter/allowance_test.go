@@ -48,7 +48,7 @@ func TestQuotaWarnsEndsFlowsAndRenews(t *testing.T) {
 			time.Sleep(time.Nanosecond)
 			r.expectEvents(`user "a" is no longer over quota`)
 			move(t, g, Up, 999)
-			if used := r.User("a").Status()[0].QuotaUsed; used != 999 || r.User("a").OverQuota() != nil {
+			if used := r.statusOf("a").QuotaUsed; used != 999 || r.User("a").OverQuota() != nil {
 				t.Errorf("used %d of the new period", used)
 			}
 		})

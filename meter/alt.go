@@ -7,8 +7,7 @@ import (
 	"time"
 )
 
-// BySchedule is AltStatus.By when the schedule decided.
-const BySchedule = "schedule"
+const bySchedule = "schedule"
 
 // Alt is a second set of rates for the root. While it is on it replaces all
 // three, so one left at zero is then unlimited.
@@ -19,10 +18,10 @@ type Alt struct {
 
 // AltStatus says whether the alt speed is on, and why.
 type AltStatus struct {
-	Configured bool      `json:"configured"`
-	On         bool      `json:"on"`
-	By         string    `json:"by,omitempty"`   // BySchedule, or who called SetAlt
-	Until      time.Time `json:"until,omitzero"` // the schedule's next change
+	Configured bool
+	On         bool
+	By         string    // "schedule", or who called SetAlt
+	Until      time.Time // the schedule's next change
 }
 
 type altState struct {
@@ -81,7 +80,7 @@ func (a *altState) follow(wall time.Time) (switched bool) {
 	a.status.Until = time.Time{}
 	if a.config != nil && a.config.Schedule != nil {
 		on, a.status.Until = a.config.Schedule.at(wall)
-		by = BySchedule
+		by = bySchedule
 	}
 	if !a.manual {
 		a.status.On, a.status.By = on, by
@@ -98,5 +97,5 @@ func (a *altState) event() Event {
 	if a.status.By != "" {
 		message += fmt.Sprintf(", switched by %s", a.status.By)
 	}
-	return Event{EventAltSpeed, Account{Kind: KindRoot}, message}
+	return Event{Message: message}
 }

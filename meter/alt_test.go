@@ -45,7 +45,7 @@ func TestSchedule(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		tt.schedule.Location = location
+		tt.schedule.location = location
 		if on, until := tt.schedule.at(at); on != tt.on || until.Format(layout) != tt.until {
 			t.Errorf("%v to %v at %s: %v until %s; want %v until %s",
 				tt.schedule.From, tt.schedule.To, tt.at, on, until.Format(layout), tt.on, tt.until)
@@ -57,7 +57,7 @@ func TestAltSpeedFollowsScheduleAndHand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := Config{
 			Root: Limits{Rate: 4 * mb},
-			Alt:  &Alt{Rate: mb, Schedule: &Schedule{From: 22 * 60, To: 6 * 60, Location: time.UTC}},
+			Alt:  &Alt{Rate: mb, Schedule: &Schedule{From: 22 * 60, To: 6 * 60, location: time.UTC}},
 		}
 		r := newRig(t, config)
 		expect := func(rate Rate, by string, events ...string) {
@@ -67,11 +67,11 @@ func TestAltSpeedFollowsScheduleAndHand(t *testing.T) {
 				t.Errorf("at %v: %v by %q, want %v by %q", time.Now().UTC(), got, alt.By, rate, by)
 			}
 		}
-		expect(mb, BySchedule, "alt speed is on, switched by schedule")
+		expect(mb, bySchedule, "alt speed is on, switched by schedule")
 		time.Sleep(6*time.Hour - 1)
-		expect(mb, BySchedule)
+		expect(mb, bySchedule)
 		time.Sleep(time.Nanosecond)
-		expect(4*mb, BySchedule, "alt speed is off, switched by schedule")
+		expect(4*mb, bySchedule, "alt speed is off, switched by schedule")
 
 		if err := r.SetAlt(true, "alice"); err != nil {
 			t.Fatal(err)
@@ -80,9 +80,9 @@ func TestAltSpeedFollowsScheduleAndHand(t *testing.T) {
 		time.Sleep(16*time.Hour - 1)
 		expect(mb, "alice", "alt speed is on, switched by alice")
 		time.Sleep(time.Nanosecond)
-		expect(mb, BySchedule)
+		expect(mb, bySchedule)
 		time.Sleep(8 * time.Hour)
-		expect(4*mb, BySchedule, "alt speed is off, switched by schedule")
+		expect(4*mb, bySchedule, "alt speed is off, switched by schedule")
 
 		r.start("a", 2, load{})
 		_ = r.SetAlt(true, "bob")

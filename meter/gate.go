@@ -17,7 +17,7 @@ import (
 //
 // One goroutine at a time may pass in each direction; every other method may be
 // called from anywhere. Once the lease has ended, passing fails with its cause;
-// over quota, with a *QuotaError; after Close, with net.ErrClosed. Charging
+// over quota, with an ErrQuota; after Close, with net.ErrClosed. Charging
 // always counts, so the last bytes of a flow are billed.
 type Gate struct {
 	lease  context.Context

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"reflect"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -103,8 +104,8 @@ func TestWaitEnds(t *testing.T) {
 			stream := later(func() error { _, err := g.Pass(Up, 100); return err })
 			datagram := later(func() error { return g.PassDatagram(Down, 100) })
 			time.Sleep(time.Second)
-			if hold, whose := g.Held(); hold != HoldRate || whose.Kind != KindUser {
-				t.Errorf("held by %q of %v", hold, whose)
+			if hold := g.HeldBy(); !strings.HasPrefix(hold, "rate of user ") {
+				t.Errorf("held by %q", hold)
 			}
 			if errors.Is(want, retired) {
 				cancel(retired)

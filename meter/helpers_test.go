@@ -57,6 +57,13 @@ func (r *rig) takeEvents() (messages []string) {
 
 func (r *rig) gate(user string) *Gate { return NewGate(r.ctx, r.User(user)) }
 
+func (r *rig) statusOf(user string) Status {
+	n := r.User(user).node
+	now := r.lock()
+	defer r.unlock()
+	return r.statusLocked(n, now)
+}
+
 // load describes a flow that always has more to send.
 type load struct {
 	dir      Direction

@@ -18,17 +18,7 @@ const (
 	PriorityHigh
 )
 
-// ParsePriority reads "high", "normal" or "low"; the empty string inherits.
-func ParsePriority(s string) (Priority, error) {
-	for p := PriorityInherit; p <= PriorityHigh; p++ {
-		if strings.EqualFold(strings.TrimSpace(s), p.String()) {
-			return p, nil
-		}
-	}
-	return 0, fmt.Errorf(`%.40q is not a priority: use "high", "normal" or "low"`, s)
-}
-
-// String returns the form that ParsePriority reads.
+// String returns "high", "normal" or "low", or "" for PriorityInherit.
 func (p Priority) String() string {
 	switch p {
 	case PriorityLow:
@@ -45,13 +35,15 @@ func (p Priority) String() string {
 // MarshalText returns p.String().
 func (p Priority) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
-// UnmarshalText reads text with ParsePriority.
+// UnmarshalText reads what String writes, in any case.
 func (p *Priority) UnmarshalText(text []byte) error {
-	parsed, err := ParsePriority(string(text))
-	if err == nil {
-		*p = parsed
+	for candidate := PriorityInherit; candidate <= PriorityHigh; candidate++ {
+		if strings.EqualFold(strings.TrimSpace(string(text)), candidate.String()) {
+			*p = candidate
+			return nil
+		}
 	}
-	return err
+	return fmt.Errorf(`%.40q is not a priority: use "high", "normal" or "low"`, text)
 }
 
 // stride is the virtual time that one byte costs: the inverse of the weight.

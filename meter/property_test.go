@@ -205,7 +205,7 @@ func TestRandomTreesKeepLimitsStarveNobodyAndWasteNothing(t *testing.T) {
 				time.Sleep(time.Duration(rng.IntN(100_000)) * time.Microsecond)
 				synctest.Wait()
 				for _, f := range flows {
-					if hold, _ := f.Held(); hold != HoldNone {
+					if f.HeldBy() != "" {
 						if waitsSeen++; !m.excused(f.user, f.load.dir, skimmed) {
 							t.Fatal("a flow waits while its whole path has allowance")
 						}
@@ -225,7 +225,7 @@ func TestRandomTreesKeepLimitsStarveNobodyAndWasteNothing(t *testing.T) {
 			if t.Failed() {
 				for _, s := range r.Status() {
 					t.Logf("%v in %q (ignored: %v), %v, rate %d up %d down %d: %v",
-						s.Account, s.Limits.Parent, s.Limits.IgnoreParent, s.Priority, s.Rate, s.Up, s.Down, s.Speed)
+						s.Account, s.Limits.Parent, s.Limits.IgnoreParent, s.Limits.Priority, s.Rate, s.Up, s.Down, s.Speed)
 				}
 			}
 		}

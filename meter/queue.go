@@ -16,32 +16,31 @@ const (
 	stallCheck          = time.Second
 )
 
-// The ways in which the flow queue refuses a flow, wrapped in a *QueueError.
+// The ways in which the flow queue refuses a flow. Each is wrapped by an error
+// that says whose MaxActive it was.
 var (
 	ErrQueueFull    = errors.New("the flow queue is full")
 	ErrQueueTimeout = errors.New("the flow waited too long in the queue")
 )
 
-// QueueError says which account's MaxActive kept a flow from running.
-type QueueError struct {
-	Err       error // ErrQueueFull or ErrQueueTimeout
-	Account   Account
-	MaxActive int
-	Queued    int           // for ErrQueueFull
-	Waited    time.Duration // for ErrQueueTimeout
+type queueError struct {
+	kind      error // ErrQueueFull or ErrQueueTimeout
+	account   Account
+	maxActive int
+	queued    int           // for ErrQueueFull
+	waited    time.Duration // for ErrQueueTimeout
 }
 
-func (e *QueueError) Error() string {
-	if errors.Is(e.Err, ErrQueueFull) {
+func (e *queueError) Error() string {
+	if errors.Is(e.kind, ErrQueueFull) {
 		return fmt.Sprintf("%v may run %d flows at once and %d more are waiting; raise max_active or queue_length",
-			e.Account, e.MaxActive, e.Queued)
+			e.account, e.maxActive, e.queued)
 	}
 	return fmt.Sprintf("%v may run %d flows at once and no turn came in %v; raise max_active or queue_timeout",
-		e.Account, e.MaxActive, e.Waited)
+		e.account, e.maxActive, e.waited)
 }
 
-// Unwrap returns e.Err.
-func (e *QueueError) Unwrap() error { return e.Err }
+func (e *queueError) Unwrap() error { return e.kind }
 
 // run is a flow's dealings with the queue.
 //
@@ -94,7 +93,8 @@ func (g *Gate) tryTurnLocked(now time.Duration) bool {
 
 // WaitTurn waits for a run slot at every level that has a MaxActive. A stream
 // calls it once, before dialling. The slot is freed by Close, or once the flow
-// has moved no payload for StallAfter. It fails with a *QueueError, or as Pass does.
+// has moved no payload for StallAfter. It fails with ErrQueueFull or ErrQueueTimeout,
+// or as Pass does.
 func (g *Gate) WaitTurn() error {
 	r, timeout, err := g.joinQueue()
 	if r == nil {
@@ -113,7 +113,7 @@ func (g *Gate) WaitTurn() error {
 	defer t.unlock()
 	if r.state == runQueued {
 		full := g.user.node.fullAt()
-		err = &QueueError{Err: ErrQueueTimeout, Account: full.account, MaxActive: full.limits.MaxActive, Waited: timeout}
+		err = &queueError{kind: ErrQueueTimeout, account: full.account, maxActive: full.limits.MaxActive, waited: timeout}
 		t.queue.leave(r, now)
 		g.run = nil
 	}

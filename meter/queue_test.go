@@ -46,8 +46,8 @@ func TestQueueRunsFlowsInOrder(t *testing.T) {
 		others := r.ask("b", "b")
 		flows := r.ask("a", "a", "a", "a", "a")
 		expectPositions(t, flows, 0, 1, 2, 3, 4)
-		if hold, whose := flows[1].Held(); hold != HoldMaxActive || whose.Name != "a" || flows[1].TryTurn() {
-			t.Errorf("held by %q of %v", hold, whose)
+		if hold := flows[1].HeldBy(); hold != `max_active of user "a"` || flows[1].TryTurn() {
+			t.Errorf("held by %q", hold)
 		}
 		err := r.gate("a").WaitTurn()
 		if want := `user "a" may run 1 flows at once and 4 more are waiting; raise max_active or queue_length`; !errors.Is(err, ErrQueueFull) || err.Error() != want {

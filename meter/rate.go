@@ -18,14 +18,6 @@ var directions = [...]Direction{Up, Down}
 
 func (d Direction) opposite() Direction { return d ^ 1 }
 
-// String returns "up" or "down".
-func (d Direction) String() string {
-	if d == Up {
-		return "up"
-	}
-	return "down"
-}
-
 // Rate is a speed in bytes a second. As a limit, zero is unlimited.
 type Rate uint64
 

@@ -14,53 +14,35 @@ type TimeOfDay int
 
 const minutesInDay = 24 * 60
 
-// ParseTimeOfDay reads a 24-hour time such as "22:00". "24:00" is the midnight
-// that ends a day.
-func ParseTimeOfDay(s string) (TimeOfDay, error) {
-	if strings.TrimSpace(s) == "24:00" {
-		return minutesInDay, nil
-	}
-	t, err := time.Parse("15:04", strings.TrimSpace(s))
-	if err != nil {
-		return 0, fmt.Errorf(`%.40q is not a time of day: use 24 hours, such as "06:30" or "22:00"`, s)
-	}
-	return TimeOfDay(t.Hour()*60 + t.Minute()), nil
-}
-
-// String returns the form that ParseTimeOfDay reads.
+// String returns a 24-hour time such as "22:00".
 func (t TimeOfDay) String() string { return fmt.Sprintf("%02d:%02d", t/60, t%60) }
 
 // MarshalText returns t.String().
 func (t TimeOfDay) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
 
-// UnmarshalText reads text with ParseTimeOfDay.
+// UnmarshalText reads what String writes. "24:00" is the midnight that ends a day.
 func (t *TimeOfDay) UnmarshalText(text []byte) error {
-	parsed, err := ParseTimeOfDay(string(text))
-	if err == nil {
-		*t = parsed
+	clock := strings.TrimSpace(string(text))
+	if clock == "24:00" {
+		*t = minutesInDay
+		return nil
 	}
-	return err
+	parsed, err := time.Parse("15:04", clock)
+	if err != nil {
+		return fmt.Errorf(`%.40q is not a time of day: use 24 hours, such as "06:30" or "22:00"`, text)
+	}
+	*t = TimeOfDay(parsed.Hour()*60 + parsed.Minute())
+	return nil
 }
 
-// ParseWeekday reads an English day's name, whole or its first three letters.
-func ParseWeekday(s string) (time.Weekday, error) {
-	name := strings.TrimSpace(s)
-	for day := time.Sunday; day <= time.Saturday; day++ {
-		if strings.EqualFold(name, day.String()) || strings.EqualFold(name, day.String()[:3]) {
-			return day, nil
-		}
-	}
-	return 0, fmt.Errorf("%.40q is not a day: use mon, tue, wed, thu, fri, sat or sun", s)
-}
-
-// Schedule is a weekly window. From is inclusive and To exclusive; a To that is
+// Schedule is a weekly window in local time. From is inclusive and To exclusive; a To that is
 // not after From falls on the next day. Each edge is the first moment at which
 // the clock shows that time or later, so an hour that daylight saving repeats
 // switches once, and an edge in an hour that it skips comes at the jump.
 type Schedule struct {
 	From, To TimeOfDay
 	Days     []time.Weekday // on which the window starts; none means all
-	Location *time.Location // nil means time.Local
+	location *time.Location // nil means time.Local
 }
 
 func (s *Schedule) validate() error {
@@ -74,7 +56,7 @@ func (s *Schedule) validate() error {
 // time if it never does.
 func (s *Schedule) at(t time.Time) (on bool, until time.Time) {
 	const horizon = 15 // days: a whole week, even if a jump swallows one window
-	location := cmp.Or(s.Location, time.Local)
+	location := cmp.Or(s.location, time.Local)
 	year, month, day := t.In(location).Date()
 	for offset := -2; offset <= horizon; offset++ {
 		date := time.Date(year, month, day+offset, 0, 0, 0, 0, time.UTC)

@@ -11,9 +11,8 @@ type Status struct {
 	Account Account
 	Limits  Limits // as configured
 
-	// What is in force, after UserRate, the alt speed, OverQuotaRate and inheritance.
+	// What is in force, after UserRate, the alt speed and OverQuotaRate.
 	Rate, Up, Down Rate
-	Priority       Priority
 
 	Payload, Raw    Traffic // bytes since the tree was made
 	Speed, RawSpeed Traffic // bytes a second, over the last two seconds
@@ -23,7 +22,6 @@ type Status struct {
 
 	Running int  // flows that have a run slot
 	Queued  int  // flows waiting for one
-	Waiting int  // transfers waiting for a rate, here or at another level
 	Paused  int  // streams waiting for this account's serve slots
 	AtRate  bool // one of this account's own rates is saturated
 }
@@ -45,61 +43,40 @@ func (t *Tree) Status() []Status {
 	return all
 }
 
-// Status returns the user, then each group around them, then the root.
-func (u *UserCounter) Status() []Status {
-	now := u.tree.lock()
-	defer u.tree.unlock()
-	var chain []Status
-	for n := u.node; n != nil; n = n.parent {
-		chain = append(chain, u.tree.statusLocked(n, now))
-	}
-	return chain
-}
-
 func (t *Tree) statusLocked(n *node, now time.Duration) Status {
 	total, speed, period := n.counts.read(), n.counts.speed(), n.limits.Quota.Period
 	_, renews := period.Bounds(t.periodStart[period])
 	return Status{
 		Account: n.account, Limits: n.limits,
-		Rate: n.both.rate, Up: n.each[Up].rate, Down: n.each[Down].rate, Priority: n.priority,
+		Rate: n.both.rate, Up: n.each[Up].rate, Down: n.each[Down].rate,
 		Payload: total.payload, Raw: total.raw, Speed: speed.payload, RawSpeed: speed.raw,
 		QuotaUsed: n.used(period), QuotaRenews: renews,
-		Running: n.runs.running, Queued: n.runs.queued, Waiting: n.share.waiting, Paused: len(n.slots.paused),
+		Running: n.runs.running, Queued: n.runs.queued, Paused: len(n.slots.paused),
 		AtRate: n.debt(Up, now-nearlyEmpty) > 0 || n.debt(Down, now-nearlyEmpty) > 0,
 	}
 }
 
-// Hold names the setting that holds a flow back.
-type Hold string
-
-// The reasons for which a flow waits.
-const (
-	HoldNone       Hold = ""
-	HoldMaxActive  Hold = "max_active"
-	HoldRate       Hold = "rate"
-	HoldServeSlots Hold = "serve_slots"
-)
-
-// Held returns what the flow is waiting for at this moment, and whose setting it is.
-func (g *Gate) Held() (Hold, Account) {
+// HeldBy says what the flow is waiting for at this moment, as in `rate of user "ann"`,
+// or returns "" if it is not waiting.
+func (g *Gate) HeldBy() string {
 	t := g.user.tree
 	t.lock()
 	defer t.unlock()
 	if g.queuedLocked() {
-		return HoldMaxActive, g.user.node.fullAt().account
+		return "max_active of " + g.user.node.fullAt().account.String()
 	}
 	for _, l := range g.lanes {
 		switch {
 		case l == nil:
 		case l.pausedAt != nil:
-			return HoldServeSlots, l.pausedAt.account
+			return "serve_slots of " + l.pausedAt.account.String()
 		case l.claim.queued():
 			for n := range l.user().competing {
 				if !n.share.claims[l.dir].queued() {
-					return HoldRate, n.account
+					return "rate of " + n.account.String()
 				}
 			}
 		}
 	}
-	return HoldNone, Account{}
+	return ""
 }

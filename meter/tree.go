@@ -42,21 +42,9 @@ type Tree struct {
 
 // Event is something that an operator wants in the log.
 type Event struct {
-	Kind    EventKind
-	Account Account
+	Warning bool   // a quota is nearly or wholly used
 	Message string // a sentence with the figures
 }
-
-// EventKind says what happened.
-type EventKind string
-
-// The kinds of Event.
-const (
-	EventQuotaWarning  EventKind = "quota_warning"  // 80% is used
-	EventQuotaUsed     EventKind = "quota_used"     // flows end, or slow down
-	EventQuotaRestored EventKind = "quota_restored" // it renewed, or was raised or removed
-	EventAltSpeed      EventKind = "alt_speed"      // it went on or off
-)
 
 // NewTree returns a tree with no limits. onEvent, which may be nil, is called
 // with no lock held, on the goroutine that caused the event; it must not block.

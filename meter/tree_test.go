@@ -127,13 +127,13 @@ func TestInvalidConfigChangesNothing(t *testing.T) {
 		if err := r.Configure(c); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("error = %v, want %q", err, cause)
 		}
-		if got := r.User("a").Status()[0].Rate; got != mb {
+		if got := r.statusOf("a").Rate; got != mb {
 			t.Errorf("after %q the rate is %v", cause, got)
 		}
 	}
 	delete(deep, "16")
 	r.configure(Config{Groups: deep, Users: map[string]Limits{"a": {Parent: "15"}}})
-	if got := len(r.User("a").Status()); got != MaxDepth+2 {
+	if got := len(r.User("a").path.Load().nodes); got != MaxDepth+2 {
 		t.Errorf("the deepest path has %d levels", got)
 	}
 }

@@ -1,7 +1,7 @@
 package meter
 
 // TryQueue reports whether a new stream of the user would have to wait for a run
-// slot, with the *QueueError if it could not. It takes nothing.
+// slot, with ErrQueueFull if it could not. It takes nothing.
 func (u *UserCounter) TryQueue() (waits bool, err error) {
 	u.tree.lock()
 	defer u.tree.unlock()
@@ -17,7 +17,7 @@ func (n *node) queueFull() error {
 		l := &m.limits
 		if queued := m.runs.queued; l.QueueLength > 0 && queued >= l.QueueLength ||
 			l.QueueLength == 0 && queued/defaultQueuePerSlot >= l.MaxActive {
-			return &QueueError{Err: ErrQueueFull, Account: m.account, MaxActive: l.MaxActive, Queued: queued}
+			return &queueError{kind: ErrQueueFull, account: m.account, maxActive: l.MaxActive, queued: queued}
 		}
 	}
 	return nil

@@ -98,15 +98,3 @@ func FuzzQuota(f *testing.F) {
 
 func FuzzPriority(f *testing.F)  { roundTrips[Priority](f, "high", "Normal", "low", "") }
 func FuzzTimeOfDay(f *testing.F) { roundTrips[TimeOfDay](f, "22:00", "6:30", "24:00", "00:00") }
-
-func FuzzWeekday(f *testing.F) {
-	f.Add("mon")
-	f.Add("Sunday")
-	f.Fuzz(func(t *testing.T, text string) {
-		if day, err := ParseWeekday(text); err == nil {
-			if again, err := ParseWeekday(day.String()); err != nil || again != day {
-				t.Errorf("%q is %v, read back as %v, %v", text, day, again, err)
-			}
-		}
-	})
-}

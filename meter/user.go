@@ -59,7 +59,7 @@ func (u *UserCounter) CommitReported(up, down uint64) {
 	u.reported[Down] += min(down, totalDown-u.reported[Down])
 }
 
-// OverQuota returns a *QuotaError while a quota of the user or of an ancestor is
+// OverQuota returns an ErrQuota while a quota of the user or of an ancestor is
 // used up and has no OverQuotaRate, and otherwise nil. It takes no lock.
 func (u *UserCounter) OverQuota() error { return u.path.Load().overQuota() }
 

@@ -54,7 +54,7 @@ func (s *Stack) exchange(servers []netip.Addr, question dns.Question) (*dns.Msg,
 	}
 	for turn := 0; len(hopeful) > 0; turn++ {
 		server := hopeful[turn%len(hopeful)]
-		if _, err := s.source(server); err != nil {
+		if _, err := s.Source(server); err != nil {
 			giveUpOn(server, "cannot be reached: "+err.Error())
 			continue
 		}

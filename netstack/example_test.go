@@ -12,7 +12,7 @@ import (
 
 // carry stands in for WireGuard: it moves packets from one stack to another.
 func carry(from, to *netstack.Stack) {
-	packet, sizes := make([]byte, netstack.DefaultMTU), make([]int, 1)
+	packet, sizes := make([]byte, 1500), make([]int, 1)
 	for {
 		if _, err := from.Device().Read([][]byte{packet}, sizes, 0); err != nil {
 			return

@@ -44,7 +44,7 @@ type link struct {
 func newLink(ports *udpPorts) *link {
 	l := &link{queue: newFairQueue(), ports: ports, events: make(chan tun.Event, 1), done: make(chan struct{})}
 	l.acks = newAckDelayer(l.queue)
-	l.mtu.Store(DefaultMTU)
+	l.mtu.Store(defaultMTU)
 	return l
 }
 

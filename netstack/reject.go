@@ -25,7 +25,7 @@ const rejectBurst, rejectEvery = 50, 10 * time.Millisecond
 // has had too many. Of the payload it needs only a ping's sequence number.
 func (u *UDPSocket) Reject(d Datagram, why Rejection) {
 	s, sender := u.stack, d.Remote.Addr()
-	from, err := s.source(sender)
+	from, err := s.Source(sender)
 	if err != nil || d.Local.Addr().Is4() != sender.Is4() || !isUnicast(d.Local.Addr()) || !s.ports.rejections.allow(sender, sinceEpoch()) {
 		return
 	}

@@ -34,8 +34,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 )
 
-// DefaultMTU is WireGuard's usual MTU.
-const DefaultMTU = 1420
+// defaultMTU is WireGuard's usual MTU.
+const defaultMTU = 1420
 
 const nicID = 1
 
@@ -56,7 +56,7 @@ type Config struct {
 	// Addresses are the stack's own. The first of each family is the source of
 	// what it sends.
 	Addresses []netip.Addr
-	// MTU is the largest packet on the device; zero means DefaultMTU.
+	// MTU is the largest packet on the device; zero means 1420.
 	MTU int
 	// DNS lists the resolvers to ask through the stack, and Search the domains
 	// to try for a short name.
@@ -145,7 +145,7 @@ func (s *Stack) start() tcpip.Error {
 func (s *Stack) Update(config Config) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	config.MTU = cmp.Or(config.MTU, DefaultMTU)
+	config.MTU = cmp.Or(config.MTU, defaultMTU)
 	old := s.config.Swap(&config)
 	// These fail only for an address listed twice, or on a closed stack.
 	for _, addr := range old.Addresses {
@@ -184,8 +184,9 @@ func (s *Stack) Close() {
 	s.gvisor.Destroy()
 }
 
-// source returns the address from which the stack reaches to.
-func (s *Stack) source(to netip.Addr) (netip.Addr, error) {
+// Source returns the address from which the stack reaches to, or the error that a
+// dial or a send would meet before any packet left.
+func (s *Stack) Source(to netip.Addr) (netip.Addr, error) {
 	config := s.config.Load()
 	from, ok := config.addressLike(to)
 	if !ok {

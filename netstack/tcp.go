@@ -25,7 +25,7 @@ func (s *Stack) DialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
 }
 
 func (s *Stack) dialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
-	from, err := s.source(to.Addr())
+	from, err := s.Source(to.Addr())
 	if err != nil {
 		return nil, err
 	}

@@ -66,7 +66,7 @@ func (u *UDPSocket) Send(batch []Datagram) (int, error) {
 	for i := range batch {
 		d := &batch[i]
 		if i == 0 || d.Remote != batch[i-1].Remote || d.Local != batch[i-1].Local {
-			source, err := u.stack.source(d.Remote.Addr())
+			source, err := u.stack.Source(d.Remote.Addr())
 			if err != nil {
 				return i, err
 			}

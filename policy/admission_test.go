@@ -108,7 +108,7 @@ func TestWhatRetiresALease(t *testing.T) {
 			flow, cancel := context.WithCancel(peer)
 			defer cancel()
 			c.change(a)
-			wantReason(t, user.Denial(), c.user)
+			wantReason(t, user.ended(), c.user)
 			wantReason(t, denied(user.Admit("r", TCP, home, 0)), c.user)
 			cause, _ := errors.AsType[*Denial](context.Cause(flow))
 			wantReason(t, cause, c.peer)
@@ -135,10 +135,10 @@ func TestExpiry(t *testing.T) {
 		if took := time.Since(start); took != 25*time.Hour {
 			t.Errorf("expired after %v", took)
 		}
-		wantSentence(t, l.Denial(), `user "al" expired at 2000-01-02T01:00:00Z; set a later expires`)
+		wantSentence(t, l.ended(), `user "al" expired at 2000-01-02T01:00:00Z; set a later expires`)
 		wantReason(t, denied(a.Lease("al")), Expired)
 		a.SetUser(User{Name: "al"})
-		wantReason(t, granted(a.Lease("al")).Denial(), "")
+		wantReason(t, granted(a.Lease("al")).ended(), "")
 	})
 }
 

@@ -36,8 +36,8 @@ func (l *Lease) Groups() []string { return *l.account.groups.Load() }
 // Counter returns the counter that the user's flows are billed to.
 func (l *Lease) Counter() *meter.UserCounter { return l.counter }
 
-// Denial returns why the lease ended, or nil while it holds.
-func (l *Lease) Denial() *Denial {
+// ended returns why the lease ended, or nil while it holds.
+func (l *Lease) ended() *Denial {
 	if l.Err() == nil {
 		return nil
 	}
@@ -109,7 +109,7 @@ func (l *Lease) judgeLocked(rule string, proto Proto, src netip.Addr, ruleCapaci
 	if l.peer == nil {
 		p.source.addr = SourceOf(src).Addr()
 	}
-	if d := l.Denial(); d != nil {
+	if d := l.ended(); d != nil {
 		return p, d
 	}
 	if d := acct.checkFlowsLocked(p.rule, ruleCapacity); d != nil {

@@ -33,11 +33,11 @@ func TestAGroupsQuotaRetiresItsUsersUntilItRenews(t *testing.T) {
 		defer gate.Close()
 
 		gate.Charge(meter.Down, 999_999)
-		wantReason(t, busy.Denial(), "")
+		wantReason(t, busy.ended(), "")
 		gate.Charge(meter.Up, 1)
-		wantReason(t, busy.Denial(), Quota)
-		wantReason(t, idle.Denial(), Quota)
-		wantReason(t, outsider.Denial(), "")
+		wantReason(t, busy.ended(), Quota)
+		wantReason(t, idle.ended(), Quota)
+		wantReason(t, outsider.ended(), "")
 		d := denied(a.Lease("bo"))
 		if !strings.Contains(d.Error(), "friends") || strings.Contains(d.Public(), "friends") {
 			t.Errorf("the operator reads %q and the client %q", d, d.Public())
@@ -45,6 +45,6 @@ func TestAGroupsQuotaRetiresItsUsersUntilItRenews(t *testing.T) {
 
 		time.Sleep(24 * time.Hour)
 		synctest.Wait()
-		wantReason(t, granted(a.Lease("bo")).Denial(), "")
+		wantReason(t, granted(a.Lease("bo")).ended(), "")
 	})
 }

@@ -24,7 +24,7 @@ var (
 	overLimit = translation{socks5.NotAllowed, http.StatusTooManyRequests, "http_request_denied"}
 	full      = translation{socks5.GeneralFailure, http.StatusServiceUnavailable, "connection_limit_reached"}
 
-	translations = map[relay.Reason]translation{
+	translations = map[policy.Reason]translation{
 		policy.SourceCap:    overLimit,
 		policy.SourceRate:   overLimit,
 		policy.UserFlows:    overLimit,
@@ -41,7 +41,7 @@ var (
 	}
 )
 
-func translate(reason relay.Reason) translation {
+func translate(reason policy.Reason) translation {
 	if t, ok := translations[reason]; ok {
 		return t
 	}
@@ -69,7 +69,7 @@ func refusalAnswer(refusal *relay.Refusal) httpAnswer {
 	return reasonAnswer(refusal.Reason, refusal.Public())
 }
 
-func reasonAnswer(reason relay.Reason, sentence string) httpAnswer {
+func reasonAnswer(reason policy.Reason, sentence string) httpAnswer {
 	t := translate(reason)
 	if reason == policy.AuthFailed {
 		sentence = "this proxy needs a right user name and password" // one answer for every way to be wrong

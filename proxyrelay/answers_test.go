@@ -15,15 +15,23 @@ import (
 	"github.com/wgft/wgft/relay"
 )
 
+// unready is a tunnel that fails every dial with err.
+type unready struct {
+	relay.Tunnel
+	err error
+}
+
+func (u unready) Ready(context.Context) error { return u.err }
+
 func TestEachRefusalIsAnsweredInEachProtocol(t *testing.T) {
 	failing := func(err error) func(*gateway) {
 		return func(g *gateway) {
-			g.outbounds["vpn"] = relay.Through(g.near.Stack(), func(context.Context) error { return err })
+			g.outbounds["vpn"] = relay.Through(unready{g.near, err})
 			g.route()
 		}
 	}
 	for _, c := range []struct {
-		reason     relay.Reason
+		reason     policy.Reason
 		target     string
 		setUp      func(*gateway)
 		code       socks5.Code

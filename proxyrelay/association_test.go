@@ -129,7 +129,7 @@ func TestABurstToSeveralDestinationsKeepsEachPayloadWithItsOwn(t *testing.T) {
 	g.route(policy.Route{To: g.to("*:9"), Via: policy.Block})
 	g.far.Echo(7)
 	u := g.associate("", nil)
-	var blocked []relay.Reason
+	var blocked []policy.Reason
 	for range 10 {
 		u.send(echo4, echo4).send(echo4, echo4).send("192.0.2.1:9", "free").send(echo6, echo6)
 		blocked = append(blocked, policy.Blocked)
@@ -205,7 +205,7 @@ func TestAFullUDPPoolRefusesAssociations(t *testing.T) {
 	}
 	hello, answers := socksHello("", socks5.UDPAssociate, socks5.Addr{})
 	g.dial().send(hello).expectEnd(answers + socksReply(socks5.GeneralFailure))
-	g.takeRefusals(relay.Reason(resource.ReasonBudget))
+	g.takeRefusals(policy.Reason(resource.ReasonBudget))
 	other.Release()
 	g.associate("", nil)
 }

@@ -48,14 +48,14 @@ func TestSlowClientsAreClosedOnTime(t *testing.T) {
 	for name, c := range map[string]struct {
 		first, trickle string
 		after          time.Duration
-		refusals       []relay.Reason
+		refusals       []policy.Reason
 	}{
-		"nothing":         {"", "", 10 * time.Second, []relay.Reason{relay.HandshakeTimeout}},
-		"SOCKS5":          {"", socks, 10 * time.Second, []relay.Reason{relay.HandshakeTimeout}},
-		"HTTP":            {"", blocked, 10 * time.Second, []relay.Reason{relay.HandshakeTimeout}},
-		"after a 407":     {request("", "CONNECT", "far.test:7"), "", 10 * time.Second, []relay.Reason{policy.AuthFailed}},
-		"kept alive":      {blocked, "", 60 * time.Second, []relay.Reason{policy.Blocked}},
-		"a later request": {blocked + "GET ", blocked[4:], 10 * time.Second, []relay.Reason{policy.Blocked, relay.BadRequest}},
+		"nothing":         {"", "", 10 * time.Second, []policy.Reason{relay.HandshakeTimeout}},
+		"SOCKS5":          {"", socks, 10 * time.Second, []policy.Reason{relay.HandshakeTimeout}},
+		"HTTP":            {"", blocked, 10 * time.Second, []policy.Reason{relay.HandshakeTimeout}},
+		"after a 407":     {request("", "CONNECT", "far.test:7"), "", 10 * time.Second, []policy.Reason{policy.AuthFailed}},
+		"kept alive":      {blocked, "", 60 * time.Second, []policy.Reason{policy.Blocked}},
+		"a later request": {blocked + "GET ", blocked[4:], 10 * time.Second, []policy.Reason{policy.Blocked, relay.BadRequest}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newGateway(t, Rule{})

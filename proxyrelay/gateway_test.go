@@ -63,7 +63,7 @@ func newGatewayOf(t testing.TB, slots int, rule Rule) *gateway {
 		defer g.mu.Unlock()
 		g.refusals = append(g.refusals, r)
 	}})
-	g.outbounds = map[string]*relay.Outbound{"vpn": relay.Through(g.near.Stack(), g.near.Ready)}
+	g.outbounds = map[string]*relay.Outbound{"vpn": relay.Through(g.near)}
 	g.route()
 	g.manager = NewManager(g.path)
 	g.commit(rule)
@@ -139,12 +139,12 @@ func (g *gateway) awaitBill(user string, up, down int) {
 }
 
 // takeRefusals waits for exactly these since the last call, and returns them.
-func (g *gateway) takeRefusals(want ...relay.Reason) (taken []*relay.Refusal) {
+func (g *gateway) takeRefusals(want ...policy.Reason) (taken []*relay.Refusal) {
 	g.Helper()
 	await(g, "refusals", fmt.Sprint(want), func() string {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		var got []relay.Reason
+		var got []policy.Reason
 		for _, r := range g.refusals {
 			got = append(got, r.Reason)
 		}

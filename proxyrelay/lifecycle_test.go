@@ -88,7 +88,7 @@ func TestABusyPortIsPendingUntilItIsFree(t *testing.T) {
 	}
 	g.dial().send("\x05\x01\x00").expect("\x05\x00")
 	squatter.Close()
-	g.manager.Retry()
+	g.manager.ports.Retry()
 	if status := g.manager.Rules()["proxy"]; status.State != relay.Accepting || len(status.Addrs) != 2 {
 		t.Errorf("got %+v", status)
 	}

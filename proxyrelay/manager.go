@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/netstack"
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/relay"
@@ -41,7 +42,7 @@ type Rule struct {
 	User string
 	// Admission limits each source.
 	Admission policy.AdmissionLimits
-	// IdleTimeout ends a silent UDP association; zero means relay.DefaultIdleTimeout.
+	// IdleTimeout ends a silent UDP association; zero means 120 s.
 	IdleTimeout time.Duration
 }
 
@@ -114,10 +115,6 @@ func (m *Manager) setDoors(doors map[doorSettings]*door) {
 	m.doors = doors
 }
 
-// Retry tries now to bind the ports that have not bound. It also happens by
-// itself every 30 s.
-func (m *Manager) Retry() { m.ports.Retry() }
-
 // StopAccepting closes every port and every idle HTTP connection. Flows run on,
 // until they end or the Path is closed.
 func (m *Manager) StopAccepting() {
@@ -129,6 +126,6 @@ func (m *Manager) StopAccepting() {
 func (m *Manager) Rules() map[string]relay.RuleStatus { return m.ports.Rules() }
 
 // Explain is relay.Manager's.
-func (m *Manager) Explain(ctx context.Context, rule string, trial relay.Trial) (relay.Explanation, bool) {
+func (m *Manager) Explain(ctx context.Context, rule string, trial explain.Trial) (explain.Result, bool) {
 	return m.ports.Explain(ctx, rule, trial)
 }

@@ -47,7 +47,7 @@ func TestSteadyFlowsAllocateNothing(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a collection empties the pools
 	for proto, size := range map[policy.Proto]int{policy.TCP: 16_000, policy.UDP: 1200} {
 		g := newGateway(t)
-		g.outbounds["member"] = ThroughTunnel(g.near)
+		g.outbounds["member"] = Through(g.near)
 		g.outbounds["vpn"] = Failover(nil, Member{"member", g.outbounds["member"]})
 		t.Cleanup(g.outbounds["vpn"].Close)
 		g.route()

@@ -59,7 +59,7 @@ func (c *Client) Target() policy.Destination { return c.slot.to }
 
 // Refuse records a refusal that the door itself has decided on. cause is its
 // sentence, which the client may be told.
-func (c *Client) Refuse(reason Reason, cause error) *Refusal {
+func (c *Client) Refuse(reason policy.Reason, cause error) *Refusal {
 	return c.slot.path().record(c.slot.refusal(reason, cause))
 }
 

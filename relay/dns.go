@@ -139,7 +139,7 @@ func (v visit) leave() {
 	v.of.each.give(v.asker)
 }
 
-func (v visit) refuse(reason Reason, cause error, name string) *Refusal {
+func (v visit) refuse(reason policy.Reason, cause error, name string) *Refusal {
 	refusal := v.refusal(reason, cause)
 	if refusal.User = v.lease.User(); name != "" {
 		refusal.Dst = policy.Destination{Name: name, Port: domainPort}

@@ -11,11 +11,18 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/wgft/wgft/internal/dnsnames"
 	"github.com/wgft/wgft/policy"
 )
 
-// likelyPort stands in for the port of the flow that will follow a query.
-const likelyPort = 443
+const (
+	// likelyPort stands in for the port of the flow that will follow a query.
+	likelyPort = 443
+	// A name outlives its TTL by nameGrace, since programs keep addresses longer
+	// than they are told to.
+	nameGrace  = time.Hour
+	maxNameTTL = 24 * time.Hour
+)
 
 var errUnsupported = errors.New("only a plain query with one question is served")
 
@@ -37,7 +44,7 @@ func (v visit) answer(ctx context.Context, query *dns.Msg) *dns.Msg {
 	asked, now := query.Question[0].Name, time.Now()
 	name := routeName(asked)
 	eachAddress(reply.Answer, asked, func(addr netip.Addr, ttl time.Duration) {
-		v.path().names.add(NamedAddr{v.lease.User(), name, addr, now.Add(ttl + nameGrace)})
+		v.path().options.Names.Add(dnsnames.Answer{User: v.lease.User(), Name: name, Addr: addr, Expires: now.Add(ttl + nameGrace)})
 	})
 	return reply
 }

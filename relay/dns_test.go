@@ -136,19 +136,19 @@ func TestAnAllowListOfNamesHoldsAtTheExit(t *testing.T) {
 	h.expectRefusals(policy.Blocked, 5)
 
 	// Flows outlast the memory of their names, and a restart keeps the memory.
-	kept := h.path.Names()
-	h.path.names.mu.Lock()
-	h.path.names.sweepLocked(time.Now().Add(2 * nameGrace))
-	h.path.names.mu.Unlock()
+	memory := h.path.options.Names
+	saved, err := memory.Save()
+	h.must(err)
+	memory.Sweep(time.Now().Add(2 * nameGrace))
 	h.route(allow, policy.Route{Via: policy.Block})
 	h.echo(conn, 10)
 	socket.echo(farEcho4, 10)
 	ada.expectReset(farEcho4)
-	h.path.RestoreNames(kept)
+	h.must(memory.Restore(saved))
 	h.echo(ada.dial(farEcho4), 10)
 
 	h.route(allow, policy.Route{Via: policy.Block, Report: true})
-	_, err := bob.lookup("far6.test")
+	_, err = bob.lookup("far6.test")
 	h.must(err)
 	h.echo(bob.dial(farEcho6), 10)
 	h.expectRefusals(policy.WouldBlock, 1)
@@ -163,7 +163,7 @@ func TestDNSFollowsAliasesAndNothingElse(t *testing.T) {
 	g := newGateway(t)
 	server, before := g.commit(dnsOnHost("direct", newResolver(g).addr)), time.Now()
 	g.ask(policy.UDP, server, "Alias.test.", dns.TypeA)
-	names := g.path.Names()
+	names := g.path.options.Names.All()
 	if len(names) != 1 || names[0].Name != "alias.test" || names[0].Addr != tunneltest.Far4 || names[0].User != policy.DefaultUser {
 		t.Fatalf("%+v", names)
 	}
@@ -195,7 +195,7 @@ func TestDNSNeverFallsBackOnTheHost(t *testing.T) {
 	stack, err := netstack.New(netstack.Config{Addresses: []netip.Addr{tunneltest.Near4}}, nil)
 	g.must(err)
 	defer stack.Close()
-	g.outbounds["nameless"] = Through(stack, nil)
+	g.outbounds["nameless"] = newOutbound(stackNetwork{stack}, nil)
 	g.route(policy.Route{To: g.patterns("far.test"), Via: "vpn"}, policy.Route{To: g.patterns("both.test"), Via: "nameless"})
 	server := g.commit(dnsOnHost("direct", onHost.addr))
 	if reply := g.ask(policy.UDP, server, "far.test.", dns.TypeA); len(reply.Answer) != 1 {
@@ -238,7 +238,7 @@ func TestDNSGoesOnToTheNextResolver(t *testing.T) {
 func TestOnePeerCannotUseUpDNS(t *testing.T) {
 	h := newHub(t, "ada", "bob")
 	h.far.ServeUDP(1, func(Datagram) []byte { return nil })
-	h.outbounds["other"] = Through(h.near.Stack(), nil)
+	h.outbounds["other"] = newOutbound(stackNetwork{h.near.Stack()}, nil)
 	h.route(policy.Route{Users: []string{"bob"}, Via: "other"})
 	h.serveDNS("vpn", netip.AddrPortFrom(tunneltest.Far4, 1))
 	ada, server := h.peers[0], netip.AddrPortFrom(hubNetworks[0].Addr(), domainPort)

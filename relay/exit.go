@@ -50,7 +50,7 @@ func openExit(p *port) (*exitPort, error) {
 	if p.key.on == nil {
 		return nil, errors.New("an exit needs a tunnel to be on")
 	}
-	e := &exitPort{port: p, back: Through(p.key.on, nil)}
+	e := &exitPort{port: p, back: newOutbound(stackNetwork{p.key.on}, nil)}
 	e.clientTable = newClientTable(p, e.associate)
 	var err error
 	e.catcher, err = p.key.on.Catch(netstack.Handlers{

@@ -8,55 +8,14 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/policy"
 )
 
-// A Trial is a flow that is only asked about. It meets the code that real flows
-// meet, at this moment's load, and leaves no slot taken, no refusal recorded and
-// no byte billed. Names are looked up.
-type Trial struct {
-	// User logs in, with the right password, where the rule asks for that. Elsewhere
-	// "" is whoever the rule would bill, and any other user is supposed in their place.
-	User string
-	// Proto is the rule's own if it is zero, or else TCP.
-	Proto policy.Proto
-	// Src is the client. Without it, the limits on sources are passed over.
-	Src netip.Addr
-	// Dst picks among a forward's ports, and may be zero for the first. On other rules
-	// zero ends the trial before the route.
-	Dst policy.Destination
-	// Dial, if set, has a TCP trial go on to connect. It is given the far side.
-	Dial func(Stream) error
-}
-
-// An Explanation is what became of a Trial.
-type Explanation struct {
-	User  string
-	Proto policy.Proto
-	Dst   policy.Destination
-	// Via, Route and Pattern are those of the policy.Decision, once there is one.
-	Via     string
-	Route   string
-	Pattern policy.Pattern
-	// Addr is the address that would be dialled first, if that is known.
-	Addr  netip.Addr
-	Steps []Step
-	// Err is why the last step failed, or nil. It is a *Refusal if a real flow would leave one.
-	Err error
-}
-
-// A Step is one question on the path, and its answer.
-type Step struct {
-	Name, Text string
-	// Doubt marks a step that lets the flow pass, but not for certain or not in silence.
-	Doubt bool
-	// Reason is that of the record which the step would leave.
-	Reason Reason
-}
-
-// Explain tries a flow on the named rule. It reports false if there is no such
-// rule, or if it is a forward that does not lead to the trial's Dst.
-func (m *Manager) Explain(ctx context.Context, rule string, t Trial) (Explanation, bool) {
+// Explain serves wgft's own commands; other programs cannot name its types.
+// It tries a flow on the named rule, and reports false if there is no such rule,
+// or if it is a forward that does not lead to the trial's Dst.
+func (m *Manager) Explain(ctx context.Context, rule string, t explain.Trial) (explain.Result, bool) {
 	w := walk{Trial: t}
 	m.mu.Lock()
 	var chosen *port
@@ -68,7 +27,7 @@ func (m *Manager) Explain(ctx context.Context, rule string, t Trial) (Explanatio
 	}
 	if chosen == nil {
 		m.mu.Unlock()
-		return Explanation{}, false
+		return explain.Result{}, false
 	}
 	for _, p := range m.ports {
 		// A peer is told the resolver on the usual port.
@@ -81,9 +40,9 @@ func (m *Manager) Explain(ctx context.Context, rule string, t Trial) (Explanatio
 	return w.run(ctx, b, unbound), true
 }
 
-// Explain tries a flow on a rule that has no port, as those of Carry have not. If
-// the rule has both Exit and DNS, it is an exit with a resolver of its own.
-func (p *Path) Explain(ctx context.Context, rule Rule, t Trial) Explanation {
+// Explain is Manager.Explain for a rule that has no port, as those of Carry have not.
+// If the rule has both Exit and DNS, it is an exit with a resolver of its own.
+func (p *Path) Explain(ctx context.Context, rule Rule, t explain.Trial) explain.Result {
 	port := p.guestPort(&rule)
 	defer port.close()
 	w := walk{Trial: t}
@@ -96,21 +55,21 @@ func (p *Path) Explain(ctx context.Context, rule Rule, t Trial) Explanation {
 // A walk is a Trial on its way. Each step notes its answer, and reports whether
 // the walk goes on.
 type walk struct {
-	Trial
-	result   Explanation
+	explain.Trial
+	result   explain.Result
 	slot     slot
 	lease    *policy.Lease
 	resolver *binding // the DNS rule that an exit's peers ask
 }
 
-func (w *walk) run(ctx context.Context, b *binding, unbound error) Explanation {
+func (w *walk) run(ctx context.Context, b *binding, unbound error) explain.Result {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	if b.to.IsValid() {
 		w.Dst = b.to
 	}
 	w.slot = slot{new(*b), cmp.Or(w.Proto, b.Proto, policy.TCP), netip.AddrPortFrom(w.Src, 0)}
-	w.result = Explanation{User: w.User, Proto: w.slot.proto, Dst: w.Dst}
+	w.result = explain.Result{User: w.User, Proto: w.slot.proto, Dst: w.Dst}
 	switch {
 	case unbound != nil:
 		w.fail("listen", fmt.Errorf("the rule is pending: %w", unbound))
@@ -127,17 +86,17 @@ func (w *walk) run(ctx context.Context, b *binding, unbound error) Explanation {
 }
 
 func (w *walk) pass(step, format string, args ...any) bool {
-	w.result.Steps = append(w.result.Steps, Step{Name: step, Text: fmt.Sprintf(format, args...)})
+	w.result.Steps = append(w.result.Steps, explain.Step{Name: step, Text: fmt.Sprintf(format, args...)})
 	return true
 }
 
 func (w *walk) doubt(step, format string, args ...any) bool {
-	w.result.Steps = append(w.result.Steps, Step{Name: step, Text: fmt.Sprintf(format, args...), Doubt: true})
+	w.result.Steps = append(w.result.Steps, explain.Step{Name: step, Text: fmt.Sprintf(format, args...), Doubt: true})
 	return true
 }
 
 func (w *walk) fail(step string, err error) bool {
-	failed := Step{Name: step, Text: err.Error()}
+	failed := explain.Step{Name: step, Text: err.Error()}
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		failed.Reason = refusal.Reason
 	}

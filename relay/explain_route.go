@@ -8,11 +8,11 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/policy"
 )
 
@@ -38,7 +38,7 @@ func (w *walk) askAndConnect(ctx context.Context) {
 	}
 	// A TCP client tries each address in turn. If none works, the first says why.
 	before := w.result
-	var first Explanation
+	var first explain.Result
 	w.slot.asked = w.Dst.Name
 	for i, addr := range addrs {
 		w.result = before
@@ -125,7 +125,7 @@ func (w *walk) connect(ctx context.Context, dst policy.Destination) bool {
 
 func (w *walk) report(step string, reports []*policy.Denial) {
 	for _, report := range reports {
-		w.result.Steps = append(w.result.Steps, Step{Name: step, Text: report.Error(), Doubt: true, Reason: report.Reason})
+		w.result.Steps = append(w.result.Steps, explain.Step{Name: step, Text: report.Error(), Doubt: true, Reason: report.Reason})
 	}
 }
 
@@ -172,17 +172,13 @@ func (w *walk) findWay(ctx context.Context, f *Flow, r *route) (way, error) {
 	return way{}, err
 }
 
-var errNoWay = fmt.Errorf("the tunnel has no Address of that family, or no peer's AllowedIPs hold it: %w", syscall.ENETUNREACH)
-
 // cannotReach returns the error that a dial or a send would meet before any packet left.
 func (o *Outbound) cannotReach(user string, proto policy.Proto, addrs []netip.Addr) (err error) {
 	for _, addr := range addrs {
 		_, err = o.network.source(user, addr)
 		switch network := o.network.(type) {
 		case stackNetwork:
-			if reaches := network.stack.Config().Reaches; network.lacks(addr) || reaches != nil && !reaches(addr) {
-				err = errNoWay
-			}
+			_, err = network.stack.Source(addr)
 		case *proxyNetwork:
 			if network.Kind == HTTP && proto == policy.UDP {
 				err = errNoUDP

@@ -255,7 +255,7 @@ func TestADirectMemberIsGuarded(t *testing.T) {
 	g.route()
 	g.near.Close()
 	g.throughDoor("best", func(c *Client, lease *policy.Lease) {
-		for to, want := range map[string]Reason{"203.0.113.1:80": Refused, "10.0.0.1:80": policy.Protected} {
+		for to, want := range map[string]policy.Reason{"203.0.113.1:80": Refused, "10.0.0.1:80": policy.Protected} {
 			if _, refusal := c.Connect(lease, g.destination(to), nil); refusal.Reason != want {
 				t.Errorf("%s: %s, want %s", to, refusal.Reason, want)
 			}
@@ -272,7 +272,7 @@ func TestLiveFlowsWhenAFailoverMoves(t *testing.T) {
 	for name, far := range map[string]*tunneltest.Far{"a": g.far, "b": other} {
 		far.ServeUDP(9, func(netstack.Datagram) []byte { return []byte(name) })
 	}
-	g.outbounds["a"], g.outbounds["b"] = ThroughTunnel(g.near), ThroughTunnel(other.Near())
+	g.outbounds["a"], g.outbounds["b"] = Through(g.near), Through(other.Near())
 	g.outbounds["vpn"] = Failover(nil, Member{"a", g.outbounds["a"]}, Member{"b", g.outbounds["b"]})
 	defer g.outbounds["vpn"].Close()
 	g.route()

@@ -123,7 +123,7 @@ func (l *subLink) close() {
 }
 
 func (f *FanOut) idleTimeout() time.Duration {
-	return cmp.Or(f.flow.slot.IdleTimeout, DefaultIdleTimeout)
+	return cmp.Or(f.flow.slot.IdleTimeout, defaultIdleTimeout)
 }
 
 func (f *FanOut) age() time.Duration { return time.Since(f.flow.started) }

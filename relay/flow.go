@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/wgft/wgft/internal/dnsnames"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/policy"
 )
@@ -30,7 +31,7 @@ type Flow struct {
 	closing sync.Once
 	// At an exit, the names that its last address was allowed by. A flow may well
 	// outlast DNS's memory of them.
-	named atomic.Pointer[addrNames]
+	named atomic.Pointer[dnsnames.Known]
 
 	mu    sync.Mutex
 	state FlowState
@@ -147,11 +148,11 @@ func (f *Flow) close() {
 	})
 }
 
-func (f *Flow) refusal(reason Reason, cause error, dst policy.Destination, via string) *Refusal {
+func (f *Flow) refusal(reason policy.Reason, cause error, dst policy.Destination, via string) *Refusal {
 	refusal := f.slot.refusal(reason, cause)
 	refusal.User, refusal.Dst, refusal.via = f.lease.User(), dst, via
 	if f.slot.Exit != nil {
-		refusal.names = f.slot.path().NamesOf(refusal.User, dst.Addr)
+		refusal.names = f.slot.path().options.Names.Of(refusal.User, dst.Addr).For(dst.Addr)
 	}
 	return refusal
 }
@@ -201,14 +202,13 @@ func (f *Flow) decide(router *policy.Router, dst policy.Destination) policy.Deci
 	if f.slot.Exit == nil {
 		return router.Decide(q)
 	}
-	if kept := f.named.Load(); kept != nil && kept.addr == dst.Addr {
-		q.Names = kept.names
+	if q.Names = f.named.Load().For(dst.Addr); q.Names != nil {
 		if decision := router.Decide(q); decision.Denial == nil {
 			return decision
 		}
 	}
-	known := f.slot.path().names.of(q.User, dst.Addr)
-	if q.Names = known.list(); f.slot.asked != "" {
+	known := f.slot.path().options.Names.Of(q.User, dst.Addr)
+	if q.Names = known.For(dst.Addr); f.slot.asked != "" {
 		q.Names = append(slices.Clip(q.Names), f.slot.asked)
 	}
 	decision := router.Decide(q)

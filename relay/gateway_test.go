@@ -50,7 +50,7 @@ func newGateway(t *testing.T) *gateway {
 	for _, name := range []string{policy.DefaultUser, "ada"} {
 		g.path.options.Users.SetUser(policy.User{Name: name, Counter: g.tree.User(name)})
 	}
-	g.outbounds = map[string]*Outbound{"direct": Direct(), "vpn": Through(g.near.Stack(), g.near.Ready)}
+	g.outbounds = map[string]*Outbound{"direct": Direct(), "vpn": Through(g.near)}
 	g.route()
 	g.manager = NewManager(g.path)
 	t.Cleanup(func() {
@@ -138,7 +138,7 @@ func (g *gateway) eventually(what string, holds func() bool) {
 	}
 }
 
-func (g *gateway) count(reason Reason) (n int) {
+func (g *gateway) count(reason policy.Reason) (n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, refusal := range g.refusals {
@@ -149,7 +149,7 @@ func (g *gateway) count(reason Reason) (n int) {
 	return n
 }
 
-func (g *gateway) expectRefusals(reason Reason, n int) {
+func (g *gateway) expectRefusals(reason policy.Reason, n int) {
 	g.Helper()
 	g.eventually("refusals for "+string(reason), func() bool { return g.count(reason) >= n })
 	if got := g.count(reason); got != n {

@@ -32,7 +32,8 @@ func (readiness) probe(context.Context) {}
 // A Tunnel is a stack that knows its health, as a tunnel.Tunnel does.
 type Tunnel interface {
 	Stack() *netstack.Stack
-	// Ready is as for Through.
+	// Ready waits until the stack can carry flows, or fails with an error that wraps
+	// syscall.ENETDOWN.
 	Ready(context.Context) error
 	// Silent reports whether it has owed an answer for a second.
 	Silent() bool

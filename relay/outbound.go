@@ -60,16 +60,9 @@ func Direct(sources ...netip.Addr) *Outbound {
 	return newOutbound(hostNetwork{slices.Clone(sources)}, nil)
 }
 
-// Through returns the outbound on a tunnel's stack. ready, such as a
-// tunnel.Tunnel's Ready, waits until the stack can carry flows or fails with an
-// error that wraps syscall.ENETDOWN; nil means always.
-func Through(stack *netstack.Stack, ready func(context.Context) error) *Outbound {
-	return newOutbound(stackNetwork{stack}, ready)
-}
-
-// ThroughTunnel is Through for a tunnel that a Failover can leave before it is down.
-func ThroughTunnel(tunnel Tunnel) *Outbound {
-	o := Through(tunnel.Stack(), tunnel.Ready)
+// Through returns the outbound inside a tunnel.
+func Through(tunnel Tunnel) *Outbound {
+	o := newOutbound(stackNetwork{tunnel.Stack()}, tunnel.Ready)
 	o.health = tunnelHealth{tunnel}
 	return o
 }

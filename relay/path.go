@@ -24,24 +24,27 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/wgft/wgft/internal/dnsnames"
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/resource"
 )
 
-// Options are the parts that a Path is made of. All but Refused are required.
+// Options are the parts that a Path is made of. The pools and Users are required.
 type Options struct {
 	TCP, UDP *resource.Pool
 	Users    *policy.Admission
 	// Refused hears of every refusal, once for each flow or datagram, on the
 	// goroutine that met it. It must not block.
 	Refused func(*Refusal)
+	// Names serves wgft's own daemon, which keeps DNS answers across restarts. Other
+	// programs leave it nil.
+	Names *dnsnames.Memory
 }
 
 // A Path routes, dials and meters flows, and keeps the list of live ones.
 type Path struct {
 	options Options
 	host    host
-	names   nameMemory
 	exits   sync.Map // from a *netstack.Stack to its *exitPort
 	routing atomic.Pointer[routing]
 	// streams and associations count what holds a slot of each pool.
@@ -72,6 +75,7 @@ var (
 
 // NewPath returns a path with no routes and no outbounds.
 func NewPath(options Options) *Path {
+	options.Names = cmp.Or(options.Names, new(dnsnames.Memory))
 	p := &Path{options: options, flows: make(map[uint64]*Flow)}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	p.routing.Store(&routing{router: new(policy.Router)})

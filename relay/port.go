@@ -170,12 +170,12 @@ func (s slot) handle() *resource.Listener {
 	return s.port.tcpSlots
 }
 
-func (s slot) refusal(reason Reason, cause error) *Refusal {
+func (s slot) refusal(reason policy.Reason, cause error) *Refusal {
 	return &Refusal{Reason: reason, Rule: s.Name, Proto: s.proto, Src: s.src, Dst: s.to, cause: cause}
 }
 
 func (s slot) poolRefusal(full resource.Refusal) *Refusal {
-	refusal := s.refusal(Reason(full.Reason), nil)
+	refusal := s.refusal(policy.Reason(full.Reason), nil)
 	refusal.Resource = &full
 	return refusal
 }

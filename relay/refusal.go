@@ -14,29 +14,26 @@ import (
 	"github.com/wgft/wgft/resource"
 )
 
-// A Reason names why a flow was refused. Beside those below, it may be any
-// policy.Reason or resource.Reason.
-type Reason = policy.Reason
-
-// The reasons that arise on the path itself.
+// The reasons that arise on the path itself. A Refusal may also have one of
+// package policy or package resource.
 const (
-	QueueFull    Reason = "queue_full"
-	QueueTimeout Reason = "queue_timeout"
+	QueueFull    policy.Reason = "queue_full"
+	QueueTimeout policy.Reason = "queue_timeout"
 
-	TunnelDown    Reason = "tunnel_down"
-	ResolveFailed Reason = "resolve_failed"
-	Refused       Reason = "refused"
-	Unreachable   Reason = "unreachable"
-	Timeout       Reason = "timeout"
+	TunnelDown    policy.Reason = "tunnel_down"
+	ResolveFailed policy.Reason = "resolve_failed"
+	Refused       policy.Reason = "refused"
+	Unreachable   policy.Reason = "unreachable"
+	Timeout       policy.Reason = "timeout"
 
-	BadRequest       Reason = "bad_request"
-	HandshakeTimeout Reason = "handshake_timeout"
+	BadRequest       policy.Reason = "bad_request"
+	HandshakeTimeout policy.Reason = "handshake_timeout"
 )
 
 // A Refusal is one "no" on the path. Fields that were not yet known are zero. It
 // is immutable, and formats nothing until asked, so a flood can be folded first.
 type Refusal struct {
-	Reason Reason
+	Reason policy.Reason
 	Rule   string
 	User   string
 	Proto  policy.Proto
@@ -114,7 +111,7 @@ func (r *Refusal) Public() string {
 
 // reasonFor names an error met after the user is known. It returns "" for one
 // that refuses nothing, such as the client's leaving.
-func reasonFor(err error) Reason {
+func reasonFor(err error) policy.Reason {
 	var byPolicy *policy.Denial
 	var own *denial
 	var lookup resolveError
@@ -138,7 +135,7 @@ func reasonFor(err error) Reason {
 }
 
 // dialReason names the failure of a dial or a send.
-func dialReason(err error) Reason {
+func dialReason(err error) policy.Reason {
 	const windowsRefused = syscall.Errno(10061)
 	if reason := reasonFor(err); reason != "" {
 		return reason
@@ -154,7 +151,7 @@ func dialReason(err error) Reason {
 
 // A denial is a "no" that the path itself says. It formats nothing until asked.
 type denial struct {
-	reason   Reason
+	reason   policy.Reason
 	sentence func() string
 }
 

@@ -10,8 +10,7 @@ import (
 	"github.com/wgft/wgft/policy"
 )
 
-// DefaultIdleTimeout ends a silent UDP flow.
-const DefaultIdleTimeout = 120 * time.Second
+const defaultIdleTimeout = 120 * time.Second
 
 // A Rule is a named set of ports, and what is done with their clients.
 type Rule struct {
@@ -50,7 +49,7 @@ type Rule struct {
 	User string
 	// Admission limits each source.
 	Admission policy.AdmissionLimits
-	// IdleTimeout ends a silent UDP flow; zero means DefaultIdleTimeout.
+	// IdleTimeout ends a silent UDP flow; zero means 120 s.
 	IdleTimeout time.Duration
 }
 

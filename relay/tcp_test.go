@@ -135,7 +135,7 @@ func TestForwardIntoTheHostFromTheTunnel(t *testing.T) {
 func TestDialFailuresAreNamed(t *testing.T) {
 	g := newGateway(t)
 	g.route(policy.Route{To: g.patterns("*:25"), Via: policy.Block}, policy.Route{To: g.patterns("*:1"), Via: policy.Block, Report: true})
-	for to, reason := range map[string]Reason{"far.test:1": Refused, "missing.test:7": ResolveFailed, "far.test:25": policy.Blocked} {
+	for to, reason := range map[string]policy.Reason{"far.test:1": Refused, "missing.test:7": ResolveFailed, "far.test:25": policy.Blocked} {
 		g.expectRefused(g.commit(g.forward(policy.TCP, to)))
 		g.expectRefusals(reason, 1)
 	}
@@ -195,7 +195,7 @@ func TestOnlyCheckedAddressesAreDialled(t *testing.T) {
 	g.outbounds["direct"] = newOutbound(network, nil)
 	g.route(policy.Route{To: g.patterns("198.51.100.0/24"), Via: policy.Block})
 	g.throughDoor("direct", func(c *Client, lease *policy.Lease) {
-		for to, want := range map[string]Reason{"mixed.test:80": Refused, "inner.test:80": policy.Protected, "[::ffff:127.0.0.1]:80": policy.Protected} {
+		for to, want := range map[string]policy.Reason{"mixed.test:80": Refused, "inner.test:80": policy.Protected, "[::ffff:127.0.0.1]:80": policy.Protected} {
 			if _, refusal := c.Connect(lease, g.destination(to), nil); refusal.Reason != want {
 				t.Errorf("%s: %s, want %s", to, refusal.Reason, want)
 			}
@@ -276,7 +276,7 @@ func TestQueuedFlowsWaitUndialledAndMayLeave(t *testing.T) {
 	running := g.dial(policy.TCP, addr)
 	g.echo(running, 10)
 	queued := func(n int) func() bool {
-		return func() bool { return g.tree.User(policy.DefaultUser).Status()[0].Queued == n }
+		return func() bool { return g.tree.Status()[0].Queued == n }
 	}
 	leaving := g.dial(policy.TCP, addr)
 	g.eventually("one waits", queued(1))
@@ -293,7 +293,7 @@ func TestQueuedFlowsWaitUndialledAndMayLeave(t *testing.T) {
 func TestLiveFlowsEndWhenForbidden(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*gateway, Rule)
-		reason Reason
+		reason policy.Reason
 	}{
 		"killed":       {change: func(g *gateway, _ Rule) { g.path.Flows()[0].Kill() }},
 		"rule removed": {change: func(g *gateway, _ Rule) { g.commit() }},

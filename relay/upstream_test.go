@@ -85,7 +85,7 @@ func TestAProxysFailuresHaveTheirReasons(t *testing.T) {
 	for _, c := range []struct {
 		kind   ProxyKind
 		script string
-		want   Reason
+		want   policy.Reason
 	}{
 		{SOCKS5, socksWelcome + "\x05\x05\x00\x01\x00\x00\x00\x00\x00\x00", Refused},
 		{SOCKS5, socksWelcome + "\x05\x06\x00\x01\x00\x00\x00\x00\x00\x00", Timeout},

@@ -1,7 +1,5 @@
 package resource
 
-import "fmt"
-
 // The defaults of Limits, and the range in which an operator may set them.
 const (
 	DefaultUDPTotal = 8192
@@ -26,20 +24,4 @@ func (l Limits) WithDefaults() Limits {
 		l.TCPTotal = DefaultTCPTotal
 	}
 	return l
-}
-
-// Validate reports a field that is neither zero nor in TotalMin..TotalMax.
-func (l Limits) Validate() error {
-	l = l.WithDefaults()
-	if err := checkTotal("TCP", l.TCPTotal); err != nil {
-		return err
-	}
-	return checkTotal("UDP", l.UDPTotal)
-}
-
-func checkTotal(proto string, total int) error {
-	if total < TotalMin || total > TotalMax {
-		return fmt.Errorf("a budget of %d %s flows is out of range: use %d to %d", total, proto, TotalMin, TotalMax)
-	}
-	return nil
 }

@@ -108,15 +108,10 @@ func TestLimits(t *testing.T) {
 	if got, want := (Limits{}).WithDefaults(), (Limits{UDPTotal: 8192, TCPTotal: 2048}); got != want {
 		t.Errorf("defaults = %+v, want %+v", got, want)
 	}
-	for total, valid := range map[int]bool{-1: false, 0: true, 15: false, 16: true, 65535: true, 65536: false} {
-		for _, l := range []Limits{{TCPTotal: total}, {UDPTotal: total}} {
-			if err := l.Validate(); (err == nil) != valid {
-				t.Errorf("%+v: error = %v, want valid = %v", l, err, valid)
-			}
+	for total, want := range map[int]int{-1: 16, 0: 16, 16: 16, 17: 17, 65535: 65535, 65536: 65535} {
+		if got := NewPool(total).Total(); got != want {
+			t.Errorf("NewPool(%d) holds %d, want %d", total, got, want)
 		}
-	}
-	if got := NewPool(0).Total(); got != TotalMin {
-		t.Errorf("NewPool(0) holds %d, want %d", got, TotalMin)
 	}
 }
 

@@ -14,8 +14,7 @@ import (
 // DefaultMTU is the MTU of a Config that sets none.
 const DefaultMTU = 1420
 
-// DefaultCheckAliveInterval is the CheckAliveInterval of a Config that sets none.
-const DefaultCheckAliveInterval = 5 * time.Second
+const defaultCheckAliveInterval = 5 * time.Second
 
 // Config describes one WireGuard interface and its peers.
 type Config struct {
@@ -31,7 +30,7 @@ type Config struct {
 	// Resolve picks among the addresses of a name that has both kinds.
 	Resolve netstack.Families
 	// CheckAlive are addresses to ping through the tunnel, every CheckAliveInterval
-	// (zero means DefaultCheckAliveInterval). One that is silent for 2 s longer
+	// (zero means 5 s). One that is silent for 2 s longer
 	// than that makes the tunnel Down, even if its peer still shakes hands.
 	CheckAlive         []netip.Addr
 	CheckAliveInterval time.Duration

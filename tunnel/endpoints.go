@@ -3,6 +3,7 @@ package tunnel
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -32,7 +33,7 @@ func (t *Tunnel) searchLocked(ctx context.Context) {
 		t.workers.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 			defer cancel()
-			addrs, err := t.options.Resolver.LookupNetIP(ctx, "ip", endpoint.Host)
+			addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", endpoint.Host)
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			p.searching = false

@@ -46,7 +46,7 @@ func (p *pings) configure(config *Config) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.targets
-	p.interval, p.targets = cmp.Or(config.CheckAliveInterval, DefaultCheckAliveInterval), nil
+	p.interval, p.targets = cmp.Or(config.CheckAliveInterval, defaultCheckAliveInterval), nil
 	for _, addr := range config.CheckAlive {
 		target := pingTarget{PingStatus: PingStatus{Addr: addr.Unmap()}, since: time.Now()}
 		if i := slices.IndexFunc(old, func(o pingTarget) bool { return o.Addr == target.Addr }); i >= 0 {

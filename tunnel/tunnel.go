@@ -18,7 +18,6 @@ package tunnel
 import (
 	"cmp"
 	"context"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -36,8 +35,6 @@ type Options struct {
 	Buffers *netstack.BufferBudget
 	// Log hears of changes of state.
 	Log *zap.Logger
-	// Resolver finds Endpoint names; nil means the host's.
-	Resolver *net.Resolver
 }
 
 // A Tunnel is a WireGuard interface with its own network stack.

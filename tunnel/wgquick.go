@@ -20,11 +20,11 @@ type File struct {
 
 // ReadWGQuick reads a wg-quick file of at most 16 MiB, in UTF-8 or, with a
 // byte-order mark, UTF-16. Hooks such as PostUp are never run. The name is used
-// in messages only, and every error is a *ParseError.
+// in errors only, which also give the line and never hold a key.
 func ReadWGQuick(name string, r io.Reader) (*File, error) {
 	text, err := textfile.Read(r)
 	if err != nil {
-		return nil, &ParseError{File: name, Err: err}
+		return nil, &textfile.Error{File: name, Err: err}
 	}
 	reader := wgQuickReader{peerLines: map[PublicKey]int{}}
 	fault := splitSections(string(text), reader.section)
@@ -45,7 +45,7 @@ type wgQuickReader struct {
 	ignored       []string
 }
 
-func (r *wgQuickReader) section(s section) *ParseError {
+func (r *wgQuickReader) section(s section) *textfile.Error {
 	switch strings.ToLower(s.name) {
 	case "interface":
 		r.interfaceLine = s.line
@@ -55,25 +55,25 @@ func (r *wgQuickReader) section(s section) *ParseError {
 	}
 	switch {
 	case s.line > 0:
-		return &ParseError{Line: s.line, Err: fmt.Errorf("unknown section %s; %s",
+		return &textfile.Error{Line: s.line, Err: fmt.Errorf("unknown section %s; %s",
 			textfile.Quote(s.name), suggest.Hint("["+s.name+"]", []string{"[Interface]", "[Peer]"}))}
 	case len(s.settings) > 0:
-		return &ParseError{Line: s.settings[0].line, Err: fmt.Errorf("%s is outside any section; put [Interface] or [Peer] above it",
+		return &textfile.Error{Line: s.settings[0].line, Err: fmt.Errorf("%s is outside any section; put [Interface] or [Peer] above it",
 			textfile.Quote(s.settings[0].key))}
 	}
 	return nil
 }
 
-func (r *wgQuickReader) peer(s section) *ParseError {
+func (r *wgQuickReader) peer(s section) *textfile.Error {
 	var peer Peer
 	if err := readKeys(r, s, peerKeys, &peer); err != nil {
 		return err
 	}
 	if peer.PublicKey == (PublicKey{}) {
-		return &ParseError{Line: s.line, Key: "PublicKey", Err: errors.New("missing from this [Peer]; add the other end's public key")}
+		return &textfile.Error{Line: s.line, Key: "PublicKey", Err: errors.New("missing from this [Peer]; add the other end's public key")}
 	}
 	if first, ok := r.peerLines[peer.PublicKey]; ok {
-		return &ParseError{Line: s.line, Key: "PublicKey", Err: fmt.Errorf("the [Peer] on line %d has the same key; merge the two", first)}
+		return &textfile.Error{Line: s.line, Key: "PublicKey", Err: fmt.Errorf("the [Peer] on line %d has the same key; merge the two", first)}
 	}
 	r.peerLines[peer.PublicKey] = s.line
 	if len(peer.AllowedIPs) == 0 {
@@ -83,15 +83,15 @@ func (r *wgQuickReader) peer(s section) *ParseError {
 	return nil
 }
 
-func readKeys[T any](r *wgQuickReader, s section, keys []fileKey[T], into *T) *ParseError {
+func readKeys[T any](r *wgQuickReader, s section, keys []fileKey[T], into *T) *textfile.Error {
 	for _, set := range s.settings {
 		key, ok := findKey(keys, set.key)
 		if !ok {
-			return &ParseError{Line: set.line, Err: unknownKey(set.key, keys)}
+			return &textfile.Error{Line: set.line, Err: unknownKey(set.key, keys)}
 		}
 		if key.read != nil {
 			if err := key.read(into, set.value); err != nil {
-				return &ParseError{Line: set.line, Key: key.name, Err: err}
+				return &textfile.Error{Line: set.line, Key: key.name, Err: err}
 			}
 		} else if set.value != "" && !slices.Contains(r.ignored, key.name) {
 			r.ignored = append(r.ignored, key.name)
@@ -132,18 +132,18 @@ func unknownKey[T any](name string, keys []fileKey[T]) error {
 	return fmt.Errorf("unknown key %s; %s", textfile.Quote(name), suggest.Hint(name, used))
 }
 
-func (r *wgQuickReader) finish() *ParseError {
+func (r *wgQuickReader) finish() *textfile.Error {
 	config := &r.file.Config
 	switch {
 	case r.interfaceLine == 0:
-		return &ParseError{Err: errors.New("no [Interface] section; want a wg-quick file, with [Interface] and [Peer]")}
+		return &textfile.Error{Err: errors.New("no [Interface] section; want a wg-quick file, with [Interface] and [Peer]")}
 	case config.PrivateKey == PrivateKey{}:
-		return &ParseError{Line: r.interfaceLine, Key: "PrivateKey", Err: errors.New("missing from [Interface]; add this end's private key")}
+		return &textfile.Error{Line: r.interfaceLine, Key: "PrivateKey", Err: errors.New("missing from [Interface]; add this end's private key")}
 	case len(config.Addresses) == 0:
-		return &ParseError{Line: r.interfaceLine, Key: "Address", Err: errors.New("missing from [Interface]; add this end's address in the tunnel, such as Address = 10.8.0.2/24")}
+		return &textfile.Error{Line: r.interfaceLine, Key: "Address", Err: errors.New("missing from [Interface]; add this end's address in the tunnel, such as Address = 10.8.0.2/24")}
 	}
 	if line, ok := r.peerLines[config.PrivateKey.Public()]; ok {
-		return &ParseError{Line: line, Key: "PublicKey", Err: errors.New("this is the interface's own public key; want the other end's")}
+		return &textfile.Error{Line: line, Key: "PublicKey", Err: errors.New("this is the interface's own public key; want the other end's")}
 	}
 	if len(r.ignored) > 0 {
 		r.notice("ignoring %s: wgft runs no commands and changes nothing on the host", strings.Join(r.ignored, ", "))

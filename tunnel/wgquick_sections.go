@@ -8,28 +8,6 @@ import (
 	"github.com/wgft/wgft/internal/textfile"
 )
 
-// ParseError says where a wg-quick file is wrong and what would be right. It
-// never holds a key's value.
-type ParseError struct {
-	File string
-	Line int    // zero when the fault is in the file as a whole
-	Key  string // empty when the line has none
-	Err  error
-}
-
-func (e *ParseError) Error() string {
-	where := e.File
-	if e.Line > 0 {
-		where += fmt.Sprintf(":%d", e.Line)
-	}
-	if e.Key != "" {
-		where += ": " + e.Key
-	}
-	return where + ": " + e.Err.Error()
-}
-
-func (e *ParseError) Unwrap() error { return e.Err }
-
 // A section is a header and the settings under it, not yet interpreted.
 // Settings above the first header are in a section with no name.
 type section struct {
@@ -44,7 +22,7 @@ type setting struct {
 }
 
 // splitSections calls visit for each section of text in turn, until one fails.
-func splitSections(text string, visit func(section) *ParseError) *ParseError {
+func splitSections(text string, visit func(section) *textfile.Error) *textfile.Error {
 	var current section
 	number := 0
 	for line := range strings.Lines(text) {
@@ -55,7 +33,7 @@ func splitSections(text string, visit func(section) *ParseError) *ParseError {
 		switch {
 		case line == "" || line[0] == ';':
 		case strings.ContainsAny(line, "\x00\r"):
-			return &ParseError{Line: number, Err: errors.New("not plain text; save the file as UTF-8 with LF or CRLF line ends")}
+			return &textfile.Error{Line: number, Err: errors.New("not plain text; save the file as UTF-8 with LF or CRLF line ends")}
 		case line[0] == '[' && line[len(line)-1] == ']' && !isSetting:
 			if err := visit(current); err != nil {
 				return err
@@ -64,7 +42,7 @@ func splitSections(text string, visit func(section) *ParseError) *ParseError {
 		case isSetting:
 			current.settings = append(current.settings, setting{withoutSpace(key), unquote(strings.TrimSpace(value)), number})
 		default:
-			return &ParseError{Line: number, Err: fmt.Errorf("want Key = Value, [Interface], [Peer] or a # comment, not %s", textfile.Quote(line))}
+			return &textfile.Error{Line: number, Err: fmt.Errorf("want Key = Value, [Interface], [Peer] or a # comment, not %s", textfile.Quote(line))}
 		}
 	}
 	return visit(current)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/wgft/wgft/internal/textfile"
 )
 
 func sample(t testing.TB, name string) string {
@@ -143,7 +145,7 @@ func FuzzReadWGQuick(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		file, err := ReadWGQuick("f", strings.NewReader(text))
 		if err != nil {
-			if _, ok := errors.AsType[*ParseError](err); !ok || strings.ContainsAny(err.Error(), "\n\x1b") {
+			if _, ok := errors.AsType[*textfile.Error](err); !ok || strings.ContainsAny(err.Error(), "\n\x1b") {
 				t.Fatalf("error %T %q", err, err)
 			}
 			return

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"strings"
 	"time"
-
-	"github.com/wgft/wgft/meter"
 )
 
 // Duration is a time.Duration that is never negative. Zero means the default.
@@ -54,12 +52,14 @@ type Weekday time.Weekday
 
 // UnmarshalText reads an English day, in full or its first three letters.
 func (w *Weekday) UnmarshalText(text []byte) error {
-	day, err := meter.ParseWeekday(string(text))
-	if err != nil {
-		return errors.New("want one of mon, tue, wed, thu, fri, sat and sun")
+	name := strings.TrimSpace(string(text))
+	for day := time.Sunday; day <= time.Saturday; day++ {
+		if strings.EqualFold(name, day.String()) || strings.EqualFold(name, Weekday(day).String()) {
+			*w = Weekday(day)
+			return nil
+		}
 	}
-	*w = Weekday(day)
-	return nil
+	return errors.New("want one of mon, tue, wed, thu, fri, sat and sun")
 }
 
 func (w Weekday) String() string { return strings.ToLower(time.Weekday(w).String()[:3]) }

@@ -37,7 +37,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 func (d *Daemon) startChores() {
 	now := d.running.Load()
 	if d.disk.dir != nil {
-		kept := d.path.NamesVersion()
+		kept := d.names.Version()
 		d.chores.start(func(ctx context.Context) { d.keepNames(ctx, kept) })
 	}
 	d.chores.start(d.followPanel)

@@ -29,6 +29,7 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/control"
+	"github.com/wgft/wgft/internal/dnsnames"
 	"github.com/wgft/wgft/internal/refusallog"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/netstack"
@@ -77,6 +78,7 @@ type Daemon struct {
 	tree      *meter.Tree
 	admission *policy.Admission
 	refusals  *refusallog.Log
+	names     dnsnames.Memory
 	path      *relay.Path
 	doors     doors
 
@@ -111,7 +113,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	}
 	d.log = newLogger(d.console, options.Quiet)
 	d.tree = meter.NewTree(d.logEvent)
-	d.path = relay.NewPath(relay.Options{TCP: d.tcp, UDP: d.udp, Users: d.admission, Refused: d.refused})
+	d.path = relay.NewPath(relay.Options{TCP: d.tcp, UDP: d.udp, Users: d.admission, Refused: d.refused, Names: &d.names})
 	d.doors = newDoors(d.path)
 	d.control = control.NewServer(hubCalls{d}, d.log)
 	d.chores.init()
@@ -233,7 +235,7 @@ func (d *Daemon) Refusals() *refusallog.Log { return d.refusals }
 
 func (d *Daemon) logEvent(e meter.Event) {
 	level := zap.InfoLevel
-	if e.Kind == meter.EventQuotaWarning || e.Kind == meter.EventQuotaUsed {
+	if e.Warning {
 		level = zap.WarnLevel
 	}
 	d.log.Log(level, e.Message)

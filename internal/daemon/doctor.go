@@ -5,8 +5,8 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/doctor"
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/internal/store"
-	"github.com/wgft/wgft/relay"
 	"github.com/wgft/wgft/resource"
 	"github.com/wgft/wgft/tunnel"
 )
@@ -25,7 +25,7 @@ func (d *Daemon) Doctor(ctx context.Context, rule string) (admin.Diagnosis, erro
 	}
 	patient := doctor.Patient{
 		State: now.state, Status: status, Tunnels: map[string]*tunnel.Tunnel{}, Ports: d.doors.rules(), Path: d.path,
-		Explain: func(ctx context.Context, rule string, trial relay.Trial) relay.Explanation {
+		Explain: func(ctx context.Context, rule string, trial explain.Trial) explain.Result {
 			return d.explain(ctx, now, rule, trial)
 		},
 		AgentProblem: func(rule string) string { return d.agentProblem(now, rule) },

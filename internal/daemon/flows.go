@@ -1,11 +1,9 @@
 package daemon
 
 import (
-	"fmt"
 	"net/http"
 
 	"github.com/wgft/wgft/internal/admin"
-	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/relay"
 )
 
@@ -16,13 +14,10 @@ func (d *Daemon) Flows() []admin.Flow {
 		s := live.Status()
 		flow := admin.Flow{
 			ID: s.ID, Rule: s.Rule, User: s.User, Proto: s.Proto.String(), Src: s.Src.String(), Dst: s.Dst.String(),
-			Via: s.Via, State: string(s.State), Started: s.Started, Up: s.Up, Down: s.Down,
+			Via: s.Via, State: string(s.State), Started: s.Started, Up: s.Up, Down: s.Down, HeldBy: live.Gate().HeldBy(),
 		}
 		if s.State == relay.Queued {
 			flow.Position = live.Gate().Position()
-		}
-		if hold, whose := live.Gate().Held(); hold != meter.HoldNone {
-			flow.HeldBy = fmt.Sprintf("%s of %s", hold, whose)
 		}
 		flows = append(flows, flow)
 	}

@@ -18,7 +18,7 @@ func (d *Daemon) outboundsAfter(old, next *running) map[string]*relay.Outbound {
 	}
 	for name, live := range next.tunnels {
 		if outbounds[name] = old.outbounds[name]; old.tunnels[name] != live {
-			outbounds[name] = relay.ThroughTunnel(live.Tunnel)
+			outbounds[name] = relay.Through(live.Tunnel)
 		}
 	}
 	var build func(name string) *relay.Outbound

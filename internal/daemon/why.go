@@ -12,6 +12,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/internal/suggest"
 	"github.com/wgft/wgft/internal/textfile"
 	"github.com/wgft/wgft/policy"
@@ -126,8 +127,8 @@ func (r *running) peerAddr(tunnel, user string) netip.Addr {
 }
 
 // trialOn fills in what follows from the rule.
-func (r *running) trialOn(name string, q admin.WhyQuery) relay.Trial {
-	rule, trial := r.state.Rules[name], relay.Trial{User: q.User, Proto: q.Proto, Src: q.Src, Dst: q.Dst}
+func (r *running) trialOn(name string, q admin.WhyQuery) explain.Trial {
+	rule, trial := r.state.Rules[name], explain.Trial{User: q.User, Proto: q.Proto, Src: q.Src, Dst: q.Dst}
 	switch {
 	case q.Src.IsValid():
 	case rule.PushedAs != "":
@@ -140,13 +141,13 @@ func (r *running) trialOn(name string, q admin.WhyQuery) relay.Trial {
 	return trial
 }
 
-func (d *Daemon) explain(ctx context.Context, now *running, name string, trial relay.Trial) relay.Explanation {
-	stopAt := func(step string, err error, e relay.Explanation) relay.Explanation {
-		e.Steps, e.Err = append(e.Steps, relay.Step{Name: step, Text: err.Error()}), err
+func (d *Daemon) explain(ctx context.Context, now *running, name string, trial explain.Trial) explain.Result {
+	stopAt := func(step string, err error, e explain.Result) explain.Result {
+		e.Steps, e.Err = append(e.Steps, explain.Step{Name: step, Text: err.Error()}), err
 		return e
 	}
 	rule, declared := now.state.Rules[name]
-	asked := relay.Explanation{User: trial.User, Proto: max(trial.Proto, rule.Proto.Policy(), policy.TCP), Dst: trial.Dst}
+	asked := explain.Result{User: trial.User, Proto: max(trial.Proto, rule.Proto.Policy(), policy.TCP), Dst: trial.Dst}
 	if !declared {
 		via, err := now.usualVia()
 		if err != nil {
@@ -165,24 +166,24 @@ func (d *Daemon) explain(ctx context.Context, now *running, name string, trial r
 		}
 		trial.Dst = policy.Destination{Addr: rule.AgentPort.Addr(), Port: rule.AgentPort.Port() + offset}
 	}
-	explain := d.doors.forwards.Explain
+	try := d.doors.forwards.Explain
 	if rule.Type == config.Proxy {
-		explain = d.doors.proxies.Explain
+		try = d.doors.proxies.Explain
 	}
-	e, ok := explain(ctx, name, trial)
+	e, ok := try(ctx, name, trial)
 	if !ok {
 		return stopAt("listen", errors.New("the rule has no port at this moment; ask again"), asked)
 	}
 	if rule.Type == config.Publish {
 		if e.Dst = rule.To.Destination; e.Err == nil && trial.Dial == nil {
-			e.Steps = append(e.Steps, relay.Step{Name: "agent", Text: fmt.Sprintf("agent %s is connected, and serves the rule", rule.Agent)})
+			e.Steps = append(e.Steps, explain.Step{Name: "agent", Text: fmt.Sprintf("agent %s is connected, and serves the rule", rule.Agent)})
 		}
 		e.Dst.Port += offset
 	}
 	return e
 }
 
-func decisionOf(rule string, e relay.Explanation) admin.Decision {
+func decisionOf(rule string, e explain.Result) admin.Decision {
 	decision := admin.Decision{Rule: rule, User: e.User, Proto: e.Proto.String(), Dst: e.Dst.String(), Allowed: e.Err == nil, Via: e.Via, Route: e.Route}
 	if e.Route != "" {
 		decision.Pattern = e.Pattern.String()

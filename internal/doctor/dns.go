@@ -12,6 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/netstack"
 	"github.com/wgft/wgft/policy"
 	"github.com/wgft/wgft/relay"
@@ -106,7 +107,7 @@ func askForRoot(ctx context.Context, stack *netstack.Stack, server netip.Addr) (
 func (e *exam) checkUpstreamDNS(ctx context.Context, c *chart, name string) {
 	rule := e.State.Rules[name]
 	tried := e.Path.Explain(ctx, relay.Rule{Name: name, Via: rule.Via, DNS: &relay.DNS{Resolvers: rule.To.Resolvers()}, Published: true},
-		relay.Trial{Dst: policy.Destination{Name: "."}})
+		explain.Trial{Dst: policy.Destination{Name: "."}})
 	last := tried.Steps[len(tried.Steps)-1]
 	const remedy = "check the resolvers in the rule's to or, with none, those of its via (for direct, /etc/resolv.conf)"
 	switch refusal, _ := errors.AsType[*relay.Refusal](tried.Err); {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/relay"
 	"github.com/wgft/wgft/tunnel"
 )
@@ -38,7 +39,7 @@ type Patient struct {
 	Ports   map[string]relay.RuleStatus
 	Path    *relay.Path
 	// Explain tries a flow on one of the rules.
-	Explain func(ctx context.Context, rule string, trial relay.Trial) relay.Explanation
+	Explain func(ctx context.Context, rule string, trial explain.Trial) explain.Result
 	// AgentProblem says why a published port's agent does not serve it, or "".
 	AgentProblem func(rule string) string
 

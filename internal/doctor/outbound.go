@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/relay"
 )
 
@@ -46,7 +47,7 @@ func (e *exam) checkProxy(ctx context.Context, c *chart, name string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialPatience)
 	defer cancel()
-	tried := e.Path.Explain(ctx, relay.Rule{Via: via, To: want.Proxy.Server, Published: true}, relay.Trial{Dial: func(relay.Stream) error { return nil }})
+	tried := e.Path.Explain(ctx, relay.Rule{Via: via, To: want.Proxy.Server, Published: true}, explain.Trial{Dial: func(explain.Conn) error { return nil }})
 	switch refusal, _ := errors.AsType[*relay.Refusal](tried.Err); {
 	case tried.Err == nil:
 		c.ok("proxy", "%s accepts connections through %s; the login is not tried", want.Proxy.Server, via)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/relay"
 )
 
@@ -111,7 +112,7 @@ func (e *exam) checkTarget(ctx context.Context, c *chart, name string) {
 	rule := e.State.Rules[name]
 	ctx, cancel := context.WithTimeout(ctx, dialPatience)
 	defer cancel()
-	trial := relay.Trial{Dial: func(relay.Stream) error { return nil }}
+	trial := explain.Trial{Dial: func(explain.Conn) error { return nil }}
 	if rule.Type == config.Publish {
 		trial.Dial = awaitTarget
 	}
@@ -161,7 +162,7 @@ var (
 
 // awaitTarget learns how an agent's dial went. The agent accepts first, and resets if
 // it fails. A target that it has reached sees the end of the stream, and closes too.
-func awaitTarget(far relay.Stream) error {
+func awaitTarget(far explain.Conn) error {
 	err := errors.Join(far.SetReadDeadline(time.Now().Add(agentPatience)), far.CloseWrite())
 	if err == nil {
 		_, err = far.Read(make([]byte, 1))
@@ -176,7 +177,7 @@ func awaitTarget(far relay.Stream) error {
 }
 
 // checkUDPTarget can tell a closed port only on the host's own network, where ICMP is heard.
-func (e *exam) checkUDPTarget(ctx context.Context, c *chart, rule config.Rule, tried relay.Explanation, remedy string) {
+func (e *exam) checkUDPTarget(ctx context.Context, c *chart, rule config.Rule, tried explain.Result, remedy string) {
 	if rule.Type == config.Publish {
 		c.skip("target", `a UDP port gives no sign from here; "wgft doctor" at the agent tries it`)
 		return

@@ -92,7 +92,7 @@ func spelling(known []string, name string) string {
 }
 
 // Read reads the text of the named file, and the file that its WGConfig names.
-// Every error is a *tunnel.ParseError.
+// Every error is a *textfile.Error.
 func Read(name, text string) (*File, error) {
 	own, err := split(name, text)
 	if err != nil {
@@ -175,7 +175,7 @@ func split(name, text string) (*parts, error) {
 }
 
 func (p *parts) fault(number int, key string, err error) error {
-	return &tunnel.ParseError{File: p.name, Line: number, Key: key, Err: err}
+	return &textfile.Error{File: p.name, Line: number, Key: key, Err: err}
 }
 
 func (p *parts) notice(format string, args ...any) {

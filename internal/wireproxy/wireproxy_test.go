@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/wgft/wgft/internal/textfile"
 	"github.com/wgft/wgft/netstack"
 	"github.com/wgft/wgft/tunnel"
 )
@@ -131,7 +132,7 @@ func FuzzRead(f *testing.F) {
 		}
 		file, err := Read("f", text)
 		if err != nil {
-			if fault, ok := errors.AsType[*tunnel.ParseError](err); !ok || fault.Line > strings.Count(text, "\n")+1 || strings.ContainsAny(err.Error(), "\n\x1b") {
+			if fault, ok := errors.AsType[*textfile.Error](err); !ok || fault.Line > strings.Count(text, "\n")+1 || strings.ContainsAny(err.Error(), "\n\x1b") {
 				t.Fatalf("error %T %q", err, err)
 			}
 			return
