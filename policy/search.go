@@ -3,6 +3,7 @@ package policy
 import (
 	"math"
 	"net/netip"
+	"sort"
 )
 
 const noRoute = math.MaxInt
@@ -19,13 +20,15 @@ type search struct {
 }
 
 func (s *search) scan(entries []entry) {
+	if s.from > 0 { // or each report-only route would cost a pass over those before it
+		entries = entries[sort.Search(len(entries), func(i int) bool { return entries[i].position >= s.from }):]
+	}
 	for i := range entries {
 		e := &entries[i]
 		if e.position >= s.before {
 			return
 		}
-		if e.position >= s.from && e.pattern.ports.contains(s.query.Dst.Port) &&
-			e.appliesTo(&s.query) && (s.only == nil || s.only(e, s.via)) {
+		if e.pattern.ports.contains(s.query.Dst.Port) && e.appliesTo(&s.query) && (s.only == nil || s.only(e, s.via)) {
 			s.found, s.before = e, e.position
 			return
 		}

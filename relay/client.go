@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -71,24 +70,6 @@ func (c *Client) Login(name, password string) (*policy.Lease, *Refusal) {
 // Owner returns the lease of the peer's or the rule's user, for a client that
 // does not log in.
 func (c *Client) Owner() (*policy.Lease, *Refusal) { return c.slot.owner() }
-
-func (s slot) owner() (*policy.Lease, *Refusal) { return s.checkLease(s.ownersLease()) }
-
-func (s slot) ownersLease() (*policy.Lease, *policy.Denial) {
-	if s.Tunnel != "" {
-		return s.path().options.Users.PeerLease(s.Tunnel, s.src.Addr())
-	}
-	return s.path().options.Users.Lease(cmp.Or(s.User, policy.DefaultUser))
-}
-
-func (s slot) checkLease(lease *policy.Lease, denial *policy.Denial) (*policy.Lease, *Refusal) {
-	if denial == nil {
-		return lease, nil
-	}
-	refusal := s.refusal(denial.Reason, denial)
-	refusal.User = denial.User
-	return nil, s.path().record(refusal)
-}
 
 // Connect takes the client's request down the path as far as the dial. Answer
 // the client, then call Flow.Splice, or Flow.Close if that failed. Nothing else

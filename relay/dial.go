@@ -87,14 +87,14 @@ type dialled struct {
 
 // dial connects to dst. vet is nil only for the way to an upstream proxy.
 func (o *Outbound) dial(ctx context.Context, user string, dst policy.Destination, vet vetter) (dialled, error) {
-	return carry(ctx, o, func(ctx context.Context, carrier Member) (dialled, error) {
+	return tryCarriers(ctx, o, func(ctx context.Context, carrier Member) (dialled, error) {
 		addrs, reports, err := carrier.addresses(ctx, dst, vet)
 		if err != nil {
 			return dialled{}, err
 		}
 		stream, addr, err := race(ctx, carrier.network, user, addrs, dst.Port)
 		if err != nil {
-			return dialled{reports: reports}, carrier.explain(err)
+			return dialled{reports: reports}, carrier.blame(err)
 		}
 		carrier.remember(dst.Name, addr)
 		return dialled{stream, addr, carrier, reports}, nil

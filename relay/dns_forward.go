@@ -86,7 +86,7 @@ func (v visit) forward(ctx context.Context, routing *routing, via string, query 
 	}
 	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
 	defer cancel()
-	return carry(ctx, outbound, func(ctx context.Context, carrier Member) (*dns.Msg, error) {
+	return tryCarriers(ctx, outbound, func(ctx context.Context, carrier Member) (*dns.Msg, error) {
 		return v.ask(ctx, carrier.Outbound, own, query)
 	}, func(*dns.Msg) {})
 }
@@ -109,7 +109,7 @@ func (v visit) ask(ctx context.Context, outbound, own *Outbound, query *dns.Msg)
 		reply, err = up.exchange(ctx, query)
 	}
 	if err != nil {
-		return nil, outbound.explain(resolveError{err})
+		return nil, outbound.blame(resolveError{err})
 	}
 	return reply, nil
 }

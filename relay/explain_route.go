@@ -152,7 +152,7 @@ type way struct {
 var errNotDialled = errors.New("a trial does not dial")
 
 func (w *walk) findWay(ctx context.Context, f *Flow, r *route) (way, error) {
-	found, err := carry(ctx, r.outbound, func(ctx context.Context, carrier Member) (way, error) {
+	found, err := tryCarriers(ctx, r.outbound, func(ctx context.Context, carrier Member) (way, error) {
 		addrs, reports, err := carrier.addresses(ctx, r.dst, f.vetter(*r))
 		if err == nil && w.slot.proto == policy.UDP { // datagrams go to the first address alone
 			addrs = addrs[:1]

@@ -8,10 +8,12 @@
 // A Path holds what all rules share. A Manager binds the ports of a set of rules
 // and leads their clients onto the Path. A rule either forwards to a fixed
 // place, has a Door that learns from a handshake who the client is and where it
-// wants to go, or is an Exit for whatever a tunnel's peers send. The steps are in
-// port.go (up to the slot), flow.go (user and route), dial.go, and then copy.go
-// for TCP or fanout.go for UDP. A DNS rule carries no flows; it tells an exit's
-// routes which names its addresses stand for.
+// wants to go, or is an Exit for whatever a tunnel's peers send. A DNS rule
+// carries no flows; it tells an exit's routes which names its addresses stand for.
+//
+// To follow a TCP flow, read tcpport.go (accept), slot.go (source and Pool),
+// client.go (user), flow.go, route.go, dial.go (queue and dial) and copy.go (Gate).
+// A UDP flow begins in clienttable.go, and after route.go goes on in fanout.go.
 package relay
 
 import (

@@ -2,10 +2,7 @@ package daemon
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"net"
-	"net/http"
 	"reflect"
 	"slices"
 
@@ -89,10 +86,8 @@ func (d *Daemon) apply(from sources, keep func() error) (admin.Applied, error) {
 
 // applyState takes the name of a user if nothing else has changed, to spare comparing them all.
 func (d *Daemon) applyState(from sources, state *config.State, onlyUser string, keep func() error) (admin.Applied, error) {
-	select {
-	case <-d.stopping:
-		return admin.Applied{}, admin.Errorf(http.StatusServiceUnavailable, "the daemon is stopping")
-	default:
+	if d.isStopping() {
+		return admin.Applied{}, errStopping
 	}
 	old := d.running.Load()
 	tunnels, err := d.prepareTunnels(old, state)
@@ -115,7 +110,7 @@ func (d *Daemon) applyState(from sources, state *config.State, onlyUser string, 
 		next.router = policy.NewRouter(state.PolicyRoutes())
 	}
 	before := d.doors.rules()
-	ports := d.doors.prepare(d.served(next))
+	ports := d.doors.prepare(d.engineRules(next))
 	if keep != nil {
 		if err := keep(); err != nil {
 			ports.rollback()
@@ -142,46 +137,10 @@ func (d *Daemon) applyState(from sources, state *config.State, onlyUser string, 
 	ports.commit()
 	next.told = next.hubEndpoint(old)
 	d.running.Store(next)
+	d.limitMemory()
 	d.commitHub(old, next)
 	web.commit()
 	old.closeOutboundsUnless(next.outbounds)
 	tunnels.closeDropped()
 	return d.announce(old.state, state, before), nil
-}
-
-// announce logs what is new after a commit, and returns all that the operator should know.
-func (d *Daemon) announce(old, next *config.State, before map[string]relay.RuleStatus) admin.Applied {
-	applied := admin.Applied{Pending: map[string]string{}, Warnings: slices.Clone(next.Warnings)}
-	for _, warning := range without(next.Warnings, old.Warnings) {
-		d.log.Warn(warning)
-	}
-	if next.Limits.TCPFlows != d.limits.TCPTotal || next.Limits.UDPFlows != d.limits.UDPTotal {
-		warning := fmt.Sprintf("tcp_flows and udp_flows stay at %d and %d until wgft is restarted", d.limits.TCPTotal, d.limits.UDPTotal)
-		applied.Warnings = append(applied.Warnings, warning)
-		d.log.Warn(warning)
-	}
-	if next.Store != d.disk.url && next.Store != old.Store {
-		warning := fmt.Sprintf("the store stays %s, with the same login, until wgft is restarted", d.disk.store)
-		applied.Warnings = append(applied.Warnings, warning)
-		d.log.Warn(warning)
-	}
-	after := d.doors.rules()
-	for _, name := range slices.Sorted(maps.Keys(after)) {
-		status, rule := after[name], next.Rules[name]
-		if status.Err != nil {
-			applied.Pending[name] = status.Err.Error()
-			d.log.Warn(fmt.Sprintf("rule %s cannot listen: %v", name, status.Err))
-		} else if was, existed := before[name]; !existed || !slices.Equal(status.Addrs, was.Addrs) {
-			d.log.Info(fmt.Sprintf("rule %s: %s", name, describeRule(rule, status)))
-		}
-	}
-	return applied
-}
-
-func without(all, known []string) []string {
-	seen := make(map[string]bool, len(known))
-	for _, s := range known {
-		seen[s] = true
-	}
-	return slices.DeleteFunc(slices.Clone(all), func(s string) bool { return seen[s] })
 }

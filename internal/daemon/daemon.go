@@ -90,10 +90,11 @@ type Daemon struct {
 	panel   panelLink
 	fleet   fleet
 
-	changing sync.Mutex // held from reading running to replacing it
-	running  atomic.Pointer[running]
-	replica  replica
-	stopping chan struct{}
+	changing     sync.Mutex // held from reading running to replacing it
+	running      atomic.Pointer[running]
+	limitsMemory bool // the process is this daemon's alone; guarded by changing
+	replica      replica
+	stopping     chan struct{}
 }
 
 // Start commits the first state and then opens the admin socket.
@@ -166,7 +167,8 @@ func (d *Daemon) serveAdmin() error {
 	if err != nil {
 		return err
 	}
-	d.api.Handler, d.api.ReadHeaderTimeout = admin.WithBackup(admin.Handler(d), d.backUp), 10*time.Second
+	d.api.Handler = admin.WithBackup(admin.Handler(d), d.backUp)
+	d.api.ReadHeaderTimeout, d.api.MaxHeaderBytes = 10*time.Second, 64<<10
 	if os.Getenv("WGFT_PPROF") == "1" {
 		d.api.Handler = admin.WithProfiles(d.api.Handler)
 	}
@@ -194,6 +196,17 @@ func (d *Daemon) Stop(drain context.Context) error {
 		d.log.Info(fmt.Sprintf("closing %d TCP flows that did not finish", open))
 	}
 	return d.close()
+}
+
+var errStopping = admin.Errorf(http.StatusServiceUnavailable, "the daemon is stopping")
+
+func (d *Daemon) isStopping() bool {
+	select {
+	case <-d.stopping:
+		return true
+	default:
+		return false
+	}
 }
 
 func (d *Daemon) close() error {

@@ -74,6 +74,9 @@ func (d *Daemon) agentProblem(now *running, rule string) string {
 // that the port works when the call returns, or the caller hears why not.
 func (d *Daemon) awaitAgent(ctx context.Context, now *running, rule string) (warnings []string) {
 	const patience = 3 * time.Second
+	if where := d.servedElsewhere(now, rule); where != "" {
+		return []string{fmt.Sprintf("rule %s: %s", rule, where)}
+	}
 	account, joined := now.agents()[now.state.Rules[rule].Agent]
 	if !joined {
 		return nil

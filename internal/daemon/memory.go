@@ -27,16 +27,10 @@ func memoryLimit(limits resource.Limits, s *config.State) int64 {
 	return limit
 }
 
-// limitMemory keeps the runtime's soft limit in step with the state.
-func (d *Daemon) limitMemory(ctx context.Context) {
-	for set := int64(0); ; {
-		if limit := memoryLimit(d.limits, d.running.Load().state); limit != set {
-			debug.SetMemoryLimit(limit)
-			set = limit
-		}
-		if !sleep(ctx, time.Second) {
-			return
-		}
+// limitMemory sets the runtime's soft limit for the running state. The caller holds d.changing.
+func (d *Daemon) limitMemory() {
+	if d.limitsMemory {
+		debug.SetMemoryLimit(memoryLimit(d.limits, d.running.Load().state))
 	}
 }
 

@@ -8,8 +8,6 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
-
-	"github.com/wgft/wgft/resource"
 )
 
 const (
@@ -34,7 +32,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	d.fitProcess(d.limits)
+	d.fitProcess()
 	if options.Started != nil {
 		options.Started(d)
 	}
@@ -76,12 +74,13 @@ func (d *Daemon) stopOrBeHurried(again <-chan os.Signal) error {
 }
 
 // fitProcess sizes the Go runtime for the flow budget, and says if the system is too small for it.
-func (d *Daemon) fitProcess(limits resource.Limits) {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		d.chores.start(d.limitMemory)
-	}
+func (d *Daemon) fitProcess() {
+	d.changing.Lock()
+	d.limitsMemory = os.Getenv("GOMEMLIMIT") == ""
+	d.limitMemory()
+	d.changing.Unlock()
 	d.chores.start(d.trimMemory)
-	need := descriptorsNeeded(limits)
+	need := descriptorsNeeded(d.limits)
 	if have := descriptorLimit(); have < need {
 		d.log.Warn(fmt.Sprintf("the limit on open files is %d, and a full budget of flows needs about %d; raise it (ulimit -n, LimitNOFILE) or lower tcp_flows and udp_flows", have, need))
 	}

@@ -8,11 +8,11 @@ import (
 	"syscall"
 )
 
-// carry runs attempt on the outbound or, for a failover, on its active member.
+// tryCarriers runs attempt on the outbound or, for a failover, on its active member.
 // Each member that becomes active meanwhile is tried beside those before it, and
 // the first success is the result; discard gets any other. A member that is down
 // gives way to the next. Any other failure is the destination's, and final.
-func carry[T any](ctx context.Context, o *Outbound, attempt func(context.Context, Member) (T, error), discard func(T)) (T, error) {
+func tryCarriers[T any](ctx context.Context, o *Outbound, attempt func(context.Context, Member) (T, error), discard func(T)) (T, error) {
 	f := o.failover
 	if f == nil {
 		return attempt(ctx, o.carrier())

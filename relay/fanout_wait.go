@@ -69,7 +69,7 @@ func (f *FanOut) prepare(dst policy.Destination, w *waiting) {
 	var way prepared
 	r, err := f.flow.route(f.flow.slot.path().routing.Load(), dst)
 	if err == nil {
-		way, err = carry(ctx, r.outbound, func(ctx context.Context, carrier Member) (way prepared, err error) {
+		way, err = tryCarriers(ctx, r.outbound, func(ctx context.Context, carrier Member) (way prepared, err error) {
 			way.carrier = carrier.Outbound
 			if way.addrs, _, err = carrier.addresses(ctx, dst, f.flow.vetter(r)); err == nil {
 				err = f.associate(ctx, carrier.Outbound)

@@ -1,0 +1,159 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/wgft/wgft/policy"
+)
+
+// A route is the router's decision for one destination of a flow.
+type route struct {
+	policy.Decision
+	outbound  *Outbound
+	dst       policy.Destination
+	returns   bool // into the tunnel that it came from
+	forbidden []policy.Pattern
+}
+
+var errNoOutbound = fmt.Errorf("there is no such outbound: %w", syscall.ENETDOWN)
+
+// route decides where dst goes. It records nothing.
+func (f *Flow) route(routing *routing, dst policy.Destination) (route, error) {
+	r := route{dst: dst, Decision: f.decide(routing.router, dst), forbidden: routing.forbidden}
+	if r.Denial != nil {
+		return r, r.Denial
+	}
+	r.outbound = routing.outbounds[r.Via]
+	if exit := f.slot.port.exit; exit != nil {
+		if err := exit.confine(&r); err != nil {
+			return r, err
+		}
+	}
+	if r.outbound == nil {
+		return r, errNoOutbound
+	}
+	return r, nil
+}
+
+var noRoutes policy.Router
+
+func (f *Flow) decide(router *policy.Router, dst policy.Destination) policy.Decision {
+	q := policy.Query{User: f.lease.User(), Groups: f.lease.Groups(), Rule: f.slot.Name, Via: f.slot.Via, Proto: f.slot.proto, Dst: dst}
+	if f.slot.Published || f.slot.AllowTarget != nil {
+		return noRoutes.Decide(q)
+	}
+	if f.slot.Exit == nil {
+		return router.Decide(q)
+	}
+	if q.Names = f.named.Load().For(dst.Addr); q.Names != nil {
+		if decision := router.Decide(q); decision.Denial == nil {
+			return decision
+		}
+	}
+	known := f.slot.path().options.Names.Of(q.User, dst.Addr)
+	if q.Names = known.For(dst.Addr); f.slot.asked != "" {
+		q.Names = append(slices.Clip(q.Names), f.slot.asked)
+	}
+	decision := router.Decide(q)
+	if decision.Denial == nil && known != nil {
+		f.named.Store(known)
+	}
+	return decision
+}
+
+// vet judges the very address that is about to be dialled.
+func (f *Flow) vet(r *route, addr netip.Addr) ([]*policy.Denial, error) {
+	if isUnresolved(addr) && f.slot.AllowTarget == nil {
+		return nil, nil // only the proxy will know the address
+	}
+	reports, refused := r.CheckAddr(addr)
+	if refused == nil && r.outbound.isDirect() && !f.slot.to.IsValid() {
+		refused = r.CheckProtected(addr, &f.slot.path().host)
+	}
+	if refused != nil {
+		return reports, refused
+	}
+	target := netip.AddrPortFrom(addr, r.dst.Port)
+	if allows := f.slot.AllowTarget; allows != nil && !allows(target) {
+		return reports, targetDenied(target)
+	}
+	if !f.slot.Published && r.forbids(target, &f.slot.path().host) {
+		return reports, ownService(target)
+	}
+	return reports, nil
+}
+
+func (r *route) forbids(target netip.AddrPort, own *host) bool {
+	anyOwn := policy.Destination{Addr: netip.IPv4Unspecified(), Port: target.Port()}
+	for _, pattern := range r.forbidden {
+		if pattern.Matches(policy.AddrDestination(target)) || r.outbound.isDirect() && pattern.Matches(anyOwn) && own.Owns(target.Addr()) {
+			return true
+		}
+	}
+	return false
+}
+
+func targetDenied(target netip.AddrPort) error {
+	return &denial{policy.TargetDenied, func() string {
+		return fmt.Sprintf("%s may not be published from this host; to allow it, pass --allow-target %s", target, target)
+	}}
+}
+
+func ownService(target netip.AddrPort) error {
+	return &denial{policy.Protected, func() string {
+		return fmt.Sprintf("%s is one of the gateway's own services, which no route can open", target)
+	}}
+}
+
+// report records what report-only routes would have blocked.
+func (f *Flow) report(r *route, reports []*policy.Denial) {
+	for _, report := range reports {
+		f.slot.path().record(f.refusal(report.Reason, report, r.dst, r.Via))
+	}
+}
+
+// recheck ends the flow if the present rules and routes forbid it.
+func (f *Flow) recheck() {
+	if err := f.forbidden(); err != nil {
+		f.cancel(err)
+	}
+}
+
+func (f *Flow) forbidden() error {
+	if err := context.Cause(f.slot.live.ctx); err != nil {
+		return err
+	}
+	if denial := f.slot.live.sources.Check(f.slot.src.Addr()); denial != nil {
+		return denial
+	}
+	f.mu.Lock()
+	via, addr := f.via, f.addr
+	f.mu.Unlock()
+	// One not yet routed will be, and each datagram is routed afresh.
+	if via == "" || f.slot.proto == policy.UDP {
+		return nil
+	}
+	routing := f.slot.path().routing.Load()
+	r, err := f.route(routing, f.dst)
+	if err != nil && !errors.Is(err, errNoOutbound) {
+		return err
+	}
+	// A flow that would now go another way stays on its own, if that still exists.
+	if !r.returns {
+		r.outbound = routing.outbounds[via]
+	}
+	if r.outbound == nil {
+		return fmt.Errorf("the outbound was removed: %w", syscall.ENETDOWN)
+	}
+	if addr = cmp.Or(addr, f.dst.Addr); !addr.IsValid() {
+		return nil
+	}
+	_, err = f.vet(&r, addr)
+	return err
+}
