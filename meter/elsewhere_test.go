@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/wgft/wgft/internal/seeded"
 )
 
 func TestUsageElsewhereSpendsQuotasOnly(t *testing.T) {
@@ -49,7 +51,7 @@ func TestReconfiguringEqualsConfiguring(t *testing.T) {
 		}
 		return text
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rate := rapid.SampledFrom([]Rate{0, 1000, 2000})
 		c, tree := Config{Groups: map[string]Limits{"g": {}}, Users: map[string]Limits{}}, NewTree(nil)
 		defer tree.Close()

@@ -1,22 +1,15 @@
 package policy
 
 import (
-	"flag"
 	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
-)
 
-// TestMain fixes the property tests' seed; -rapid.seed=0 picks a new one.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+	"github.com/wgft/wgft/internal/seeded"
+)
 
 func reasonOf(d *Denial) Reason {
 	if d == nil {
@@ -101,7 +94,7 @@ func drawQuery(t *rapid.T) Query {
 }
 
 func TestRouterAgreesWithSlowTwin(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		routes := drawRoutes(t)
 		router := NewRouter(routes)
 		for range 20 {
@@ -123,7 +116,7 @@ func TestRouterAgreesWithSlowTwin(t *testing.T) {
 }
 
 func TestCheckNameAgreesWithAskingEachPort(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		routes := drawRoutes(t)
 		router := NewRouter(routes)
 		for range 5 {

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/wgft/wgft/internal/seeded"
 )
 
 func numbered(i int) netip.Addr {
@@ -20,7 +22,7 @@ func numbered(i int) netip.Addr {
 func namesOf(m *Memory, user string, addr netip.Addr) []string { return m.Of(user, addr).For(addr) }
 
 func TestNamesMatchAPlainList(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			memory, model := new(Memory), map[Answer]time.Time{}
 			user, addr := rapid.SampledFrom([]string{"ada", "bob"}), rapid.Map(rapid.IntRange(0, 2), numbered)
