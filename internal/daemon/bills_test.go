@@ -34,13 +34,23 @@ func (g *gateway) wantBill(user string, up, down uint64) {
 	}
 }
 
-// wantRate holds on any machine that the limit was not passed; that it was reached needs a quiet one.
+// wantAtMostRate holds on any machine.
+func wantAtMostRate(t *testing.T, bytesAfterBurst, limit float64, elapsed time.Duration) {
+	t.Helper()
+	// A run may end in debt: by a contended bucket's overdraft of 100 ms, and a grant.
+	const debt = 180 * time.Millisecond
+	if bytesAfterBurst > limit*(elapsed+debt).Seconds() {
+		t.Errorf("%.0f bytes after the burst took %v, at a rate of %.0f", bytesAfterBurst, elapsed, limit)
+	}
+}
+
+// wantRate also checks, at full size, that the limit was reached, which needs a quiet machine.
 func wantRate(t *testing.T, bytesAfterBurst, limit float64, elapsed time.Duration) {
 	t.Helper()
+	wantAtMostRate(t, bytesAfterBurst, limit, elapsed)
 	ratio := bytesAfterBurst / elapsed.Seconds() / limit
-	t.Logf("%.2f%% of the rate, over %v", 100*ratio, elapsed.Round(time.Millisecond))
-	if ratio > gatewaytest.Size(1.1, 1.02) || gatewaytest.Full() && ratio < 0.98 {
-		t.Error("that is too far from 100%")
+	if t.Logf("%.2f%% of the rate, over %v", 100*ratio, elapsed.Round(time.Millisecond)); gatewaytest.Full() && ratio < 0.98 {
+		t.Error("want at least 98%")
 	}
 }
 

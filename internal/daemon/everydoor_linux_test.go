@@ -179,12 +179,19 @@ func (h *house) datagramsArriveWhole() {
 	if exchange == nil {
 		return
 	}
+	families := []func([]byte) []byte{exchange}
+	if h.stack != nil {
+		ask := h.socket()
+		families = append(families, func(payload []byte) []byte { return ask(netip.AddrPortFrom(tunneltest.Far6, 7), payload) })
+	}
 	wantBill, total := h.billsFor(), 0
-	for _, size := range []int{0, 1, 1392, 1393, 1473, 9000, 65_000} {
-		if got := exchange(noise(size)); !bytes.Equal(got, noise(size)) {
-			h.t.Errorf("%d bytes came back as %d others", size, len(got))
+	for _, exchange := range families {
+		for _, size := range []int{0, 1, 1372, 1373, 1392, 1393, 1473, 9000, 65_000} {
+			if got := exchange(noise(size)); !bytes.Equal(got, noise(size)) {
+				h.t.Errorf("%d bytes came back as %d others", size, len(got))
+			}
+			total += size
 		}
-		total += size
 	}
 	wantBill(total, total)
 	if h.door != "exec" { // whose flows end with its command
@@ -204,7 +211,7 @@ func (h *house) datagramsArriveWhole() {
 }
 
 func (h *house) streamsAndDatagramsShareOneRate() {
-	const rate, each, datagram = 500_000, 75_000, 1000
+	const rate, each, datagram = 500_000, 100_000, 1000
 	var streams sync.WaitGroup
 	var open [8][2]duplex
 	for i := range open {
@@ -221,13 +228,11 @@ func (h *house) streamsAndDatagramsShareOneRate() {
 			}
 		})
 	}
-	for exchange != nil && total < 800_000 {
+	for exchange != nil && total < 1_000_000 {
 		total += 2 * len(exchange(make([]byte, datagram)))
 	}
 	streams.Wait()
-	if least := time.Duration(total-rate) * time.Second / rate * 9 / 10; time.Since(start) < least {
-		h.t.Errorf("%d bytes took %v, and need %v after a second's burst", total, time.Since(start), least)
-	}
+	wantAtMostRate(h.t, float64(total-rate), rate, time.Since(start))
 	// A datagram is billed just after it is sent, so the next check must wait for this.
 	echoed := (total - len(open)*each) / 2
 	wantBill(echoed, total-echoed)

@@ -41,7 +41,7 @@ func (g *gateway) exec(request admin.GuestRequest) (*netstack.Stack, *admin.Link
 	_, err = link.AwaitWelcome()
 	g.Must(err)
 
-	kernel, err := netstack.New(netstack.Config{Addresses: []netip.Addr{enclosure.Gateway.Next()}, DNS: []netip.Addr{enclosure.Gateway}, MTU: enclosure.MTU}, nil)
+	kernel, err := netstack.New(netstack.Config{Addresses: []netip.Addr{enclosure.Gateway.Next(), enclosure.Gateway6.Next()}, DNS: []netip.Addr{enclosure.Gateway}, MTU: enclosure.MTU}, nil)
 	g.Must(err)
 	device := os.NewFile(uintptr(pair[1]), "tun")
 	var pumps sync.WaitGroup

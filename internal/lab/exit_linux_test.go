@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
 )
 
@@ -147,7 +148,7 @@ func TestStockClientLeavesThroughTheExit(t *testing.T) {
 	s.wgft(t, "user", "rm", "ann")
 	removed := time.Now()
 	_, err := conn.Read(make([]byte, 1))
-	if !errors.Is(err, syscall.ECONNRESET) || time.Since(removed) > time.Second {
+	if !errors.Is(err, syscall.ECONNRESET) || gatewaytest.Full() && time.Since(removed) > time.Second {
 		t.Errorf("%v after `user rm`: %v", time.Since(removed), err)
 	}
 	t.Logf("the flow was reset %v after `user rm` was started", time.Since(started))

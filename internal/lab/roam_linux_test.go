@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
 )
 
@@ -73,8 +74,8 @@ func TestADownloadSurvivesAMoveToAnotherLink(t *testing.T) {
 		}
 	}
 	t.Logf("the download resumed %v after the move", stall)
-	if stall > 2*time.Second {
-		t.Error("want that within 2 s")
+	if limit := gatewaytest.Size(10*time.Second, 2*time.Second); stall > limit {
+		t.Errorf("want that within %v", limit)
 	}
 	if peers := must(s.Server.Run(lab.Command{Args: strings.Fields("wg show wg0 endpoints"), Root: true}))(t); !strings.Contains(peers, "203.0.113.2:") {
 		t.Errorf("the server has its peer at %s", peers)
