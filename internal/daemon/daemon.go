@@ -235,7 +235,8 @@ func (d *Daemon) close() error {
 
 func (d *Daemon) refused(r *relay.Refusal) {
 	event := refusallog.Event{
-		Kind: r.Kind(), Reason: string(r.Reason), Rule: r.Rule, User: r.User, Proto: r.Proto, Src: r.Src, Dst: r.Dst, Cause: r,
+		Kind: r.Kind(), Reason: string(r.Reason), Rule: r.Rule, User: r.User, Proto: r.Proto, Src: r.Src,
+		Dst: d.running.Load().declared(r.Rule, r.Dst), Cause: r,
 	}
 	if r.Resource != nil {
 		event.Pool = *r.Resource

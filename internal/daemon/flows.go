@@ -9,11 +9,11 @@ import (
 
 // Flows returns the live flows, oldest first.
 func (d *Daemon) Flows() []admin.Flow {
-	flows := []admin.Flow{}
+	now, flows := d.running.Load(), []admin.Flow{}
 	for _, live := range d.path.Flows() {
 		s := live.Status()
 		flow := admin.Flow{
-			ID: s.ID, Rule: s.Rule, User: s.User, Proto: s.Proto.String(), Src: s.Src.String(), Dst: s.Dst.String(),
+			ID: s.ID, Rule: s.Rule, User: s.User, Proto: s.Proto.String(), Src: s.Src.String(), Dst: now.declared(s.Rule, s.Dst).String(),
 			Via: s.Via, State: string(s.State), Started: s.Started, Up: s.Up, Down: s.Down, HeldBy: live.Gate().HeldBy(),
 		}
 		if s.State == relay.Queued {

@@ -50,7 +50,8 @@ func TestPublishedPortsAreServedAndBilledWhateverTheRoutes(t *testing.T) {
 	t.Parallel()
 	const blockAll = "[[route]]\nvia='block'"
 	hub := startHub(t, blockAll)
-	if warning := hub.publish("tcp", gatewaytest.HostEcho(t).String(), nil); !strings.Contains(warning, `no agent "home" yet`) {
+	service := gatewaytest.HostEcho(t).String()
+	if warning := hub.publish("tcp", service, nil); !strings.Contains(warning, `no agent "home" yet`) {
 		t.Errorf("the warning is %q", warning)
 	}
 	hub.awaitRule("tcp", "pending", "has not joined")
@@ -62,6 +63,9 @@ func TestPublishedPortsAreServedAndBilledWhateverTheRoutes(t *testing.T) {
 
 	open := hub.Dial("tcp", "tcp")
 	hub.Must(ping(open, 5000))
+	if flows := hub.daemon.Flows(); len(flows) != 1 || flows[0].Dst != service {
+		t.Errorf("the flows are %+v, want one to %s", flows, service)
+	}
 	hub.Must(ping(hub.Dial("udp", "udp"), 700))
 	hub.awaitBill("ann", 5700)
 	conn := hub.Dial("tcp", "named")

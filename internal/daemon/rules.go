@@ -57,6 +57,18 @@ func (d *Daemon) engineRules(next *running) (forwards []relay.Rule, proxies []pr
 	return forwards, proxies
 }
 
+// declared returns a flow's destination as its rule gives it. A published flow
+// really goes to a port of the agent's that the operator never chose.
+func (r *running) declared(name string, dst policy.Destination) policy.Destination {
+	if rule := r.state.Rules[name]; rule.Type == config.Publish {
+		if offset, leads := portOffset(rule, dst); leads {
+			dst = rule.To.Destination
+			dst.Port += offset
+		}
+	}
+	return dst
+}
+
 // allowedBy judges the addresses of a published port's target, which may be a name.
 func allowedBy(patterns []policy.Pattern, name string) func(netip.AddrPort) bool {
 	return func(addr netip.AddrPort) bool {

@@ -26,7 +26,7 @@ func (d *Daemon) Change(ctx context.Context, change admin.Change) (admin.Applied
 		return edit.change(now.state, change)
 	})
 	if _, invalid := errors.AsType[*config.Error](err); invalid && change.Verb == admin.Remove {
-		return applied, fmt.Errorf("cannot remove %s %q: %w", change.Kind, change.Name, err)
+		return applied, fmt.Errorf("cannot remove %s %q: it is still needed; without it: %w", change.Kind, change.Name, err)
 	} else if err != nil {
 		return applied, err
 	}

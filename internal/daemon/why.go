@@ -86,7 +86,6 @@ func hasTarget(rule config.Rule) bool {
 	return rule.Type == config.Forward || rule.Type == config.Publish
 }
 
-// leadsTo takes a published port's target as it is declared, or as refusals show it.
 func leadsTo(rule config.Rule, q admin.WhyQuery) bool {
 	if !hasTarget(rule) {
 		return true
