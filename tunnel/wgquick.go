@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.zx2c4.com/wireguard/device"
+
 	"github.com/wgft/wgft/internal/suggest"
 	"github.com/wgft/wgft/internal/textfile"
 )
@@ -42,6 +44,7 @@ type wgQuickReader struct {
 	file          File
 	interfaceLine int
 	peerLines     map[PublicKey]int
+	allowedIPs    int // of all peers so far
 	ignored       []string
 }
 
@@ -65,9 +68,15 @@ func (r *wgQuickReader) section(s section) *textfile.Error {
 }
 
 func (r *wgQuickReader) peer(s section) *textfile.Error {
+	if len(r.file.Config.Peers) == device.MaxPeers {
+		return &textfile.Error{Line: s.line, Err: fmt.Errorf("more than the limit of %d peers", device.MaxPeers)}
+	}
 	var peer Peer
 	if err := readKeys(r, s, peerKeys, &peer); err != nil {
 		return err
+	}
+	if r.allowedIPs += len(peer.AllowedIPs); r.allowedIPs > maxAllowedIPs {
+		return &textfile.Error{Line: s.line, Key: "AllowedIPs", Err: tooMany(maxAllowedIPs)}
 	}
 	if peer.PublicKey == (PublicKey{}) {
 		return &textfile.Error{Line: s.line, Key: "PublicKey", Err: errors.New("missing from this [Peer]; add the other end's public key")}

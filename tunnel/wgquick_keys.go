@@ -3,6 +3,7 @@ package tunnel
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"net/netip"
 	"regexp"
@@ -13,6 +14,14 @@ import (
 
 	"github.com/wgft/wgft/internal/textfile"
 )
+
+const (
+	maxAllowedIPs = 500_000 // of all peers together
+	maxAddresses  = 1024    // in Address, and in DNS
+	maxCheckAlive = 64
+)
+
+func tooMany(most int) error { return fmt.Errorf("more than the limit of %d addresses", most) }
 
 // A fileKey is one key of a section. One with no read function is ignored with a notice.
 type fileKey[T any] struct {
@@ -112,8 +121,8 @@ func optionalNumber(v string, least, most uint32) (uint32, error) {
 
 var spacedSlash = regexp.MustCompile(`\s+/\s*|/\s+`)
 
-func listItems(v string) []string {
-	return strings.FieldsFunc(spacedSlash.ReplaceAllString(v, "/"), func(r rune) bool {
+func listItems(v string) iter.Seq[string] {
+	return strings.FieldsFuncSeq(spacedSlash.ReplaceAllString(v, "/"), func(r rune) bool {
 		return r == ',' || unicode.IsSpace(r)
 	})
 }
@@ -130,7 +139,7 @@ func parsePrefix(item string) (netip.Prefix, error) {
 }
 
 func readAddresses(c *Config, v string) error {
-	for _, item := range listItems(v) {
+	for item := range listItems(v) {
 		prefix, err := parsePrefix(item)
 		if err != nil {
 			return err
@@ -138,24 +147,28 @@ func readAddresses(c *Config, v string) error {
 		if addr := prefix.Addr(); addr.IsUnspecified() || addr.IsMulticast() || addr.Is4In6() {
 			return fmt.Errorf("want this end's own address, such as 10.8.0.2/24, not %s", prefix)
 		}
-		c.Addresses = append(c.Addresses, prefix)
+		if c.Addresses = append(c.Addresses, prefix); len(c.Addresses) > maxAddresses {
+			return tooMany(maxAddresses)
+		}
 	}
 	return nil
 }
 
 func readAllowedIPs(p *Peer, v string) error {
-	for _, item := range listItems(v) {
+	for item := range listItems(v) {
 		prefix, err := parsePrefix(item)
 		if err != nil {
 			return err
 		}
-		p.AllowedIPs = append(p.AllowedIPs, prefix.Masked())
+		if p.AllowedIPs = append(p.AllowedIPs, prefix.Masked()); len(p.AllowedIPs) > maxAllowedIPs {
+			return tooMany(maxAllowedIPs)
+		}
 	}
 	return nil
 }
 
 func readDNS(c *Config, v string) error {
-	for _, item := range listItems(v) {
+	for item := range listItems(v) {
 		if addr, err := netip.ParseAddr(item); err == nil && addr.Zone() == "" {
 			c.DNS = append(c.DNS, addr.Unmap())
 		} else if isDomainName(item) {
@@ -163,19 +176,21 @@ func readDNS(c *Config, v string) error {
 		} else {
 			return fmt.Errorf("want a resolver's address or a search domain, not %s", textfile.Quote(item))
 		}
+		if len(c.DNS)+len(c.Search) > maxAddresses {
+			return tooMany(maxAddresses)
+		}
 	}
 	return nil
 }
 
 func readCheckAlive(c *Config, v string) error {
-	const most = 64
-	for _, item := range listItems(v) {
+	for item := range listItems(v) {
 		addr, err := netip.ParseAddr(item)
 		switch {
 		case err != nil || addr.Zone() != "" || addr.IsUnspecified() || addr.IsMulticast():
 			return fmt.Errorf("want addresses to ping, such as 10.8.0.1, not %s", textfile.Quote(item))
-		case len(c.CheckAlive) == most:
-			return fmt.Errorf("more than the limit of %d addresses", most)
+		case len(c.CheckAlive) == maxCheckAlive:
+			return tooMany(maxCheckAlive)
 		}
 		c.CheckAlive = append(c.CheckAlive, addr.Unmap())
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/wgft/wgft/internal/textfile"
 )
@@ -55,4 +56,11 @@ func unquote(s string) string {
 	return s
 }
 
-func withoutSpace(s string) string { return strings.Join(strings.Fields(s), "") }
+func withoutSpace(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) {
+			return -1
+		}
+		return r
+	}, s)
+}

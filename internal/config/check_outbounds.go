@@ -44,6 +44,9 @@ func (s *State) checkOutbounds() error {
 		if err := s.checkChain([]string{name}, depths); err != nil {
 			return err
 		}
+		if len(s.carriers(name)) > 1+maxMembers {
+			return s.declared("outbound", name).errorf("failover", "more than the limit of %d, with the members of the failovers in it", maxMembers)
+		}
 	}
 	return s.checkFailoversStayOffTheHost()
 }
@@ -66,13 +69,10 @@ func (o Outbound) Uses() []string {
 }
 
 func checkOutboundKeys(decl declaration, o Outbound) error {
-	const mostMembers = 64
 	kinds := slices.DeleteFunc([]bool{len(o.Source) > 0, len(o.Failover) > 0, o.IsProxy()}, func(set bool) bool { return !set })
 	switch {
 	case len(kinds) != 1:
 		return decl.errorf("", `want exactly one of failover = ["a", "b"], proxy = "socks5://HOST:PORT" and source = ["203.0.113.7"]`)
-	case len(o.Failover) > mostMembers:
-		return decl.errorf("failover", "want at most %d outbounds", mostMembers)
 	case o.AllowDirect && len(o.Failover) == 0:
 		return decl.errorf("allow_direct", "only a failover has this key; remove it")
 	case o.Via != "" && !o.IsProxy():
@@ -143,13 +143,13 @@ func (s *State) checkFailoversStayOffTheHost() error {
 	return nil
 }
 
-// carriers returns the names behind via: itself, or a failover's members.
+// carriers returns via and, for a failover, its members and theirs.
 func (s *State) carriers(via string) []string {
-	names := []string{via}
+	names, seen := []string{via}, map[string]bool{}
 	for i := 0; i < len(names); i++ {
 		for _, member := range s.Outbounds[names[i]].Failover {
-			if !slices.Contains(names, member) {
-				names = append(names, member)
+			if !seen[member] {
+				names, seen[member] = append(names, member), true
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -48,10 +49,10 @@ func (s *State) admitPeers() error {
 		if err := r.add(decl, Holder{KindPeer, name}, peer.PublicKey, peer.Addresses, peer.IsAgent()); err != nil {
 			return err
 		}
-		if err := refer(decl, "user", "user", peer.User, s.Users); err == nil {
+		if _, known := s.Users[peer.User]; known {
 			s.Hub.Admitted = append(s.Hub.Admitted, name)
 		} else if decl.doc.Role != "" {
-			return err
+			return refer(decl, "user", "user", peer.User, s.Users)
 		} else {
 			s.warnf(decl, "", "left out, since there is no user %q; add the user, or remove the peer", peer.User)
 			r.dropLast()
@@ -173,9 +174,9 @@ func (s *State) TakenAddresses() (taken []netip.Prefix) {
 func (s *State) NeedHub() error {
 	switch {
 	case s.Hub == nil:
-		return &Error{Err: fmt.Errorf("%s", s.whyNoHub("have peers and invites"))}
+		return &Error{Err: errors.New(s.whyNoHub("have peers and invites"))}
 	case s.Endpoint.IsZero():
-		return &Error{Err: fmt.Errorf("vpsd does not know what to tell its peers; start it with --endpoint HOST:PORT")}
+		return &Error{Err: errors.New("vpsd does not know what to tell its peers; start it with --endpoint HOST:PORT")}
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (s *State) checkRules() error {
 }
 
 func (s *State) checkRuleVia(decl declaration, rule Rule) error {
-	if rule.Type == Publish {
+	if rule.Type == Publish || decl.doc == builtIn { // which has its via from the exit, where a fault belongs
 		return nil
 	}
 	return s.checkVia(decl, rule.Via)

@@ -6,7 +6,8 @@
 //
 // The structs in this file are the only list of settings. Their key tags name
 // the keys of the TOML file, of the JSON in the store and the admin API, and,
-// with dashes, the flags of "wgft user add" and its like.
+// with dashes, the flags of "wgft user add" and its like. A file cannot have a key
+// that is tagged only:"store".
 package config
 
 import (
@@ -47,6 +48,7 @@ type Document struct {
 	nodes  []string // the endpoints of a fleet
 	// fileTunnels are those of the wg-quick files on the command line, in order.
 	fileTunnels []string
+	tunnelFiles tunnelTotals
 	origin      string           // the file's name, or another word for the source
 	dir         string           // what relative paths start from; "" allows none
 	places      map[string]place // by path.id
@@ -127,9 +129,9 @@ type Peer struct {
 	User        string           `key:"user" help:"whom the peer's flows are billed to; made if need be (default NAME)"`
 	PublicKey   tunnel.PublicKey `key:"public_key" help:"the peer's own key, in place of a new one"`
 	Addresses   []Address        `key:"addresses" help:"its addresses in the hub's networks (default the next free ones)"`
-	ForgetAfter Duration         `key:"forget_after" help:"silence after which an agent is removed"`
-	TokenHash   Secret           `key:"token_hash"`
-	Invite      string           `key:"invite"`
+	ForgetAfter Duration         `key:"forget_after" only:"store" help:"silence after which an agent is removed"`
+	TokenHash   Secret           `key:"token_hash" only:"store"`
+	Invite      string           `key:"invite" only:"store"`
 }
 
 // IsAgent reports whether the peer enrolled with an invite.

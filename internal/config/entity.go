@@ -39,7 +39,7 @@ func (d *Document) entities(kind Kind) (reflect.Value, bool) {
 		return reflect.ValueOf(d.HubKeys), true
 	}
 	for _, f := range keyedFields(reflect.TypeFor[Document]()) {
-		if f.Tag.Get("key") == string(kind) && slices.Contains(Kinds, kind) {
+		if f.key == string(kind) && slices.Contains(Kinds, kind) {
 			return reflect.ValueOf(d).Elem().FieldByIndex(f.Index), true
 		}
 	}
@@ -59,7 +59,7 @@ func (k Kind) Keys() []Key {
 	for _, f := range keyedFields(holder.Type().Elem()) {
 		if help := f.Tag.Get("help"); help != "" {
 			isBool := f.Type == reflect.TypeFor[bool]() || f.Type == reflect.TypeFor[*bool]()
-			keys = append(keys, Key{f.Tag.Get("key"), help, f.Type.Kind() == reflect.Slice, isBool})
+			keys = append(keys, Key{f.key, help, f.Type.Kind() == reflect.Slice, isBool})
 		}
 	}
 	return keys

@@ -19,13 +19,26 @@ const (
 	maxText  = 4096
 )
 
-var keyedFieldsCache sync.Map // reflect.Type to []reflect.StructField
+var errLongText = fmt.Errorf("longer than the limit of %d bytes", maxText)
 
-func keyedFields(t reflect.Type) []reflect.StructField {
+// A field is one that has a key tag.
+type field struct {
+	reflect.StructField
+	key       string
+	storeOnly bool // no file has this key
+}
+
+var keyedFieldsCache sync.Map // reflect.Type to []*field
+
+func keyedFields(t reflect.Type) (fields []*field) {
 	if cached, ok := keyedFieldsCache.Load(t); ok {
-		return cached.([]reflect.StructField)
+		return cached.([]*field)
 	}
-	fields := slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return f.Tag.Get("key") == "" })
+	for _, f := range reflect.VisibleFields(t) {
+		if key := f.Tag.Get("key"); key != "" {
+			fields = append(fields, &field{f, key, f.Tag.Get("only") == "store"})
+		}
+	}
 	keyedFieldsCache.Store(t, fields)
 	return fields
 }
@@ -80,6 +93,9 @@ func (d *Document) decodeList(at path, n *node, v reflect.Value) error {
 	case n.kind != listNode:
 		return d.errorf(at, "want [[%s]], in double brackets, above each one", at)
 	}
+	if err := d.checkLength(at, len(items)); err != nil {
+		return err
+	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 	for i, item := range items {
 		itemAt := at
@@ -97,11 +113,17 @@ func (d *Document) decodeList(at path, n *node, v reflect.Value) error {
 }
 
 func (d *Document) decodeNamed(at path, n *node, v reflect.Value) error {
-	for _, name := range n.keys {
-		entity, child := reflect.New(v.Type().Elem()).Elem(), n.fields[name]
+	if err := d.checkLength(at, len(n.items)); err != nil {
+		return err
+	}
+	for _, child := range n.items {
+		name, entity := child.key, reflect.New(v.Type().Elem()).Elem()
+		err := CheckName(name) // now, since the place of each setting repeats it
 		if child.kind == scalarNode {
-			d.places[at.with(name).id()] = place{d.origin, child.line}
-			return d.errorf(at.with(name), "this setting needs a table with a name above it, as in [%s.NAME]", at)
+			err = fmt.Errorf("this setting needs a table with a name above it, as in [%s.NAME]", at)
+		}
+		if err != nil {
+			return &Error{d.origin, child.line, at.with(name).String(), err}
 		}
 		if err := d.decode(at.with(name), child, entity); err != nil {
 			return err
@@ -113,9 +135,12 @@ func (d *Document) decodeNamed(at path, n *node, v reflect.Value) error {
 
 func (d *Document) decodeStruct(at path, n *node, v reflect.Value) error {
 	fields := keyedFields(v.Type())
-	for _, key := range n.keys {
-		child := n.fields[key]
-		i := slices.IndexFunc(fields, func(f reflect.StructField) bool { return f.Tag.Get("key") == key })
+	if n.line > 0 {
+		fields = slices.DeleteFunc(slices.Clone(fields), func(f *field) bool { return f.storeOnly })
+	}
+	for _, child := range n.items {
+		key := child.key
+		i := slices.IndexFunc(fields, func(f *field) bool { return f.key == key })
 		if i < 0 {
 			d.places[at.with(key).id()] = place{d.origin, child.line}
 			return d.errorf(at.with(key), "unknown key; %s", unknownKeyHint(key, child, fields))
@@ -127,10 +152,10 @@ func (d *Document) decodeStruct(at path, n *node, v reflect.Value) error {
 	return nil
 }
 
-func unknownKeyHint(key string, value *node, fields []reflect.StructField) string {
+func unknownKeyHint(key string, value *node, fields []*field) string {
 	var keys []string
 	for _, f := range fields {
-		keys = append(keys, f.Tag.Get("key"))
+		keys = append(keys, f.key)
 	}
 	hint := suggest.Hint(key, keys)
 	if _, near := suggest.Closest(key, keys); !near && value.kind == tableNode && slices.Contains(keys, "rate") {
@@ -140,13 +165,14 @@ func unknownKeyHint(key string, value *node, fields []reflect.StructField) strin
 }
 
 func decodeScalar(text string, v reflect.Value) error {
+	if len(text) > maxText {
+		return errLongText
+	}
 	if v.Type() == reflect.TypeFor[Secret]() {
 		v.SetString(text)
 		return nil
 	}
-	if text = strings.TrimSpace(text); len(text) > maxText {
-		return fmt.Errorf("longer than the limit of %d bytes", maxText)
-	}
+	text = strings.TrimSpace(text)
 	var err error
 	if u, ok := v.Addr().Interface().(encoding.TextUnmarshaler); ok {
 		err = u.UnmarshalText([]byte(text))
@@ -226,7 +252,7 @@ func encode(v reflect.Value, withSecrets bool) any {
 	for _, f := range keyedFields(v.Type()) {
 		field := v.FieldByIndex(f.Index)
 		if !field.IsZero() && (field.Kind() != reflect.Map || field.Len() > 0) {
-			table[f.Tag.Get("key")] = encode(field, withSecrets)
+			table[f.key] = encode(field, withSecrets)
 		}
 	}
 	return table

@@ -28,6 +28,9 @@ func (d *Document) addFlags(a Arguments) error {
 			return err
 		}
 		d.AllowTargets = append(inFile, d.AllowTargets...)
+		if err := d.checkLength(path{"allow_target"}, len(d.AllowTargets)); err != nil {
+			return err
+		}
 	}
 	if len(a.DNS) > 0 {
 		if err := d.override("--dns", path{"tunnel", HubTunnel, "dns"}, &d.hubDNS, a.DNS...); err != nil {

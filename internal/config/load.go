@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -89,25 +88,8 @@ func (a Arguments) Load() (*Document, error) {
 	return d, nil
 }
 
-func readText(name string) ([]byte, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, withoutPath(err)
-	}
-	defer f.Close()
-	text, err := textfile.Read(f)
-	return text, withoutPath(err)
-}
-
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
-}
-
 func (d *Document) readTOML(name string) error {
-	text, err := readText(name)
+	text, err := textfile.ReadFile(name, textfile.MaxSize)
 	if err == nil && len(bytes.TrimSpace(text)) == 0 { // a reload must not take a failed save for "remove everything"
 		err = errors.New("the file is empty; declare a [tunnel.NAME] and a [rule.NAME]")
 	}
@@ -146,6 +128,9 @@ func (d *Document) resolve(file string) string {
 }
 
 func (d *Document) readTunnelFiles(a Arguments) error {
+	if len(a.Fallbacks) >= maxMembers {
+		return &Error{Err: fmt.Errorf("more than the limit of %d files for one failover", maxMembers)}
+	}
 	for _, file := range append([]string{a.File}, a.Fallbacks...) {
 		one := Arguments{File: file}
 		if one.IsTOML() {
@@ -202,7 +187,7 @@ func (d *Document) readWGQuick(name string) (tunnel.Config, error) {
 
 // readWireGuard reads a wg-quick file, or one of wireproxy's.
 func (d *Document) readWireGuard(name string) (read *wireproxy.File, err error) {
-	text, err := readText(name)
+	text, err := textfile.ReadFile(name, textfile.MaxSize)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %q: %w", name, err)
 	}
@@ -216,6 +201,9 @@ func (d *Document) readWireGuard(name string) (read *wireproxy.File, err error) 
 			return nil, err
 		}
 		read = &wireproxy.File{File: *plain}
+	}
+	if err := d.tunnelFiles.add(len(text)+read.FollowedBytes, read.Config); err != nil {
+		return nil, fmt.Errorf("with %q, %w", name, err)
 	}
 	for _, notice := range read.Notices {
 		d.warnings = append(d.warnings, name+": "+notice)

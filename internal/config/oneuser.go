@@ -18,6 +18,9 @@ func (s *State) WithUser(origin, name string, to *Decoded) *State {
 	if isPanels || existed && (source == nil || source.origin != origin) || !existed && to == nil {
 		return nil
 	}
+	if !existed && len(s.Users)-s.Panel.Admitted >= maxUsers {
+		return nil
+	}
 	var user User
 	if to != nil {
 		d, err := FromDecoded(origin, *to)

@@ -3,7 +3,6 @@ package config
 import (
 	"net/netip"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/wgft/wgft/internal/panel"
@@ -43,26 +42,14 @@ func (d *Document) declaresPanel() bool {
 // readPanelToken fills in a token that is kept in a variable or a file.
 func (d *Document) readPanelToken() error {
 	p, decl := &d.Panel, declaration{d, path{"panel"}}
-	key, token := "token", string(p.Token)
-	switch {
-	case token != "" && p.TokenEnv+p.TokenFile != "", p.TokenEnv != "" && p.TokenFile != "":
-		return decl.errorf("", "want only one of token, token_env and token_file")
-	case p.TokenEnv != "":
-		if key, token = "token_env", os.Getenv(p.TokenEnv); token == "" {
-			return decl.errorf(key, "that variable is empty or not set; set it in wgft's environment")
-		}
-	case p.TokenFile != "":
-		text, err := readText(d.resolve(p.TokenFile))
-		if key, token = "token_file", string(text); err != nil {
-			return decl.errorf(key, "cannot read %q: %w", d.resolve(p.TokenFile), err)
-		}
-	case token == "":
-		return nil
+	source := secretSource{"token", p.Token, p.TokenEnv, p.TokenFile}
+	token, err := source.read(decl)
+	if err != nil || token == "" {
+		return err
 	}
-	if token = strings.TrimSpace(token); token == "" || strings.ContainsAny(token, "\r\n") {
-		return decl.errorf(key, "want the panel's server token alone, on one line")
+	if p.Token = Secret(strings.TrimSpace(string(token))); p.Token == "" || strings.ContainsAny(string(p.Token), "\r\n") {
+		return decl.errorf(source.key(), "want the token alone, on one line")
 	}
-	p.Token = Secret(token)
 	return nil
 }
 

@@ -4,67 +4,88 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/wgft/wgft/internal/textfile"
 )
 
 const maxPassword = 255 // what a SOCKS5 login can carry
 
 // readPasswords fills in the passwords that are kept in variables and files.
-func (d *Document) readPasswords() error {
+func (d *Document) readPasswords() (err error) {
 	for _, name := range namesWhere(d.Users, func(u User) bool { return u.PasswordEnv+u.PasswordFile != "" || len(u.Password) > maxPassword }) {
-		user := d.Users[name]
-		if err := readPassword(declaration{d, path{"user", name}}, &user); err != nil {
+		user, decl := d.Users[name], declaration{d, path{"user", name}}
+		source := secretSource{"password", user.Password, user.PasswordEnv, user.PasswordFile}
+		if user.Password, err = source.read(decl); err != nil {
 			return err
 		}
 		if len(user.Password) > maxPassword {
-			return d.errorf(path{"user", name, passwordKey(user)}, "want a password of at most %d bytes", maxPassword)
+			return decl.errorf(source.key(), "want a password of at most %d bytes", maxPassword)
 		}
 		d.Users[name] = user
 	}
 	for _, name := range sortedNames(d.Outbounds) {
 		outbound := d.Outbounds[name]
-		login := User{Password: outbound.Password, PasswordEnv: outbound.PasswordEnv, PasswordFile: outbound.PasswordFile}
-		if err := readPassword(declaration{d, path{"outbound", name}}, &login); err != nil {
+		source := secretSource{"password", outbound.Password, outbound.PasswordEnv, outbound.PasswordFile}
+		if outbound.Password, err = source.read(declaration{d, path{"outbound", name}}); err != nil {
 			return err
 		}
-		outbound.Password = login.Password
 		d.Outbounds[name] = outbound
 	}
 	return nil
 }
 
-func passwordKey(user User) string {
-	switch {
-	case user.PasswordEnv != "":
-		return "password_env"
-	case user.PasswordFile != "":
-		return "password_file"
-	}
-	return "password"
+// A secretSource is the keys NAME, NAME_env and NAME_file, of which one may be set.
+type secretSource struct {
+	name      string
+	given     Secret
+	env, file string
 }
 
-func readPassword(decl declaration, user *User) error {
-	key := passwordKey(*user)
+func (s secretSource) key() string {
 	switch {
-	case user.Password != "" && user.PasswordEnv+user.PasswordFile != "", user.PasswordEnv != "" && user.PasswordFile != "":
-		return decl.errorf("", "want only one of password, password_env and password_file")
-	case user.PasswordEnv != "":
-		user.Password = Secret(os.Getenv(user.PasswordEnv))
-		if user.Password == "" {
-			return decl.errorf(key, "that variable is empty or not set; set it in wgft's environment")
-		}
-	case user.PasswordFile != "":
-		if decl.doc.dir == "" && !filepath.IsAbs(user.PasswordFile) {
-			return decl.errorf(key, "want a full path, since the daemon reads the file")
-		}
-		name := decl.doc.resolve(user.PasswordFile)
-		text, err := readText(name)
-		if err != nil {
-			return decl.errorf(key, "cannot read %q: %w", name, err)
-		}
-		user.Password = Secret(strings.TrimRight(string(text), "\r\n"))
-		if user.Password == "" || strings.ContainsAny(string(user.Password), "\r\n") {
-			return decl.errorf(key, "want the password alone, on one line, in %q", name)
-		}
+	case s.env != "":
+		return s.name + "_env"
+	case s.file != "":
+		return s.name + "_file"
 	}
-	return nil
+	return s.name
+}
+
+func (s secretSource) read(decl declaration) (Secret, error) {
+	switch {
+	case s.given != "" && s.env+s.file != "", s.env != "" && s.file != "":
+		return "", decl.errorf("", "want only one of %s, %[1]s_env and %[1]s_file", s.name)
+	case s.env != "":
+		return s.readVariable(decl)
+	case s.file != "":
+		return s.readFile(decl)
+	}
+	return s.given, nil
+}
+
+func (s secretSource) readVariable(decl declaration) (Secret, error) {
+	secret := Secret(os.Getenv(s.env))
+	switch {
+	case secret == "":
+		return "", decl.errorf(s.key(), "that variable is empty or not set; set it in wgft's environment")
+	case len(secret) > maxText:
+		return "", decl.errorf(s.key(), "that variable is %w", errLongText)
+	}
+	return secret, nil
+}
+
+func (s secretSource) readFile(decl declaration) (Secret, error) {
+	if decl.doc.dir == "" && !filepath.IsAbs(s.file) {
+		return "", decl.errorf(s.key(), "want a full path, since the daemon reads the file")
+	}
+	name := decl.doc.resolve(s.file)
+	text, err := textfile.ReadFile(name, maxText)
+	if err != nil {
+		return "", decl.errorf(s.key(), "cannot read %q: %w", name, err)
+	}
+	secret := strings.TrimRight(string(text), "\r\n")
+	if secret == "" || strings.ContainsAny(secret, "\r\n") {
+		return "", decl.errorf(s.key(), "want the %s alone, on one line, in %q", s.name, name)
+	}
+	return Secret(secret), nil
 }

@@ -65,8 +65,12 @@ func (s *State) declared(table, name string) declaration {
 // The first gives the node's own settings; the others add entities, and their
 // routes come after its routes. Every error is an *Error.
 func Merge(first *Document, others ...*Document) (*State, error) {
+	all := append([]*Document{first}, others...)
+	if err := checkTotals(all); err != nil {
+		return nil, err
+	}
 	var users, peers int
-	for _, d := range append([]*Document{first}, others...) {
+	for _, d := range all {
 		users, peers = users+len(d.Users), peers+len(d.Peers)
 	}
 	s := &State{Document: *newDocument(first.origin, ""), sources: make(map[ref]*Document, users+peers)}
@@ -76,7 +80,7 @@ func Merge(first *Document, others ...*Document) (*State, error) {
 	if err := cmp.Or(s.checkNode(first), s.checkAdmin(first), s.checkPanel(first)); err != nil {
 		return nil, err
 	}
-	for _, d := range append([]*Document{first}, others...) {
+	for _, d := range all {
 		s.Warnings = append(s.Warnings, d.warnings...)
 		s.Endpoint, s.joined = cmp.Or(s.Endpoint, d.Endpoint), cmp.Or(s.joined, d.joined)
 		s.nodes = append(s.nodes, d.nodes...)

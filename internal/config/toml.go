@@ -12,37 +12,6 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// maxDepth bounds the nesting of tables and arrays; settings need four levels.
-const maxDepth = 8
-
-// A node is a value that has been parsed but not yet given a meaning. Keeping
-// lines here lets any later check name one, and finding keys in maps keeps a
-// file of ten thousand users linear, which go-toml's own decoder is not.
-type node struct {
-	kind   nodeKind
-	closed bool // defined outright, so it cannot be defined again
-	line   int
-	text   string
-	items  []*node
-	keys   []string // of fields, in the order written
-	fields map[string]*node
-}
-
-type nodeKind uint8
-
-const (
-	scalarNode nodeKind = iota
-	listNode
-	tableNode
-)
-
-func newTable(line int) *node { return &node{kind: tableNode, line: line, fields: map[string]*node{}} }
-
-func (n *node) put(key string, value *node) {
-	n.keys = append(n.keys, key)
-	n.fields[key] = value
-}
-
 type tomlReader struct {
 	origin     string
 	parser     unstable.Parser
@@ -50,6 +19,9 @@ type tomlReader struct {
 }
 
 func parseTOML(origin string, text []byte) (*node, error) {
+	if err := checkTOMLSize(origin, text); err != nil {
+		return nil, err
+	}
 	r := tomlReader{origin: origin}
 	offset := 0
 	for line := range bytes.Lines(text) {
@@ -131,7 +103,7 @@ func (r *tomlReader) descend(table *node, at path, expression *unstable.Node) (*
 		if keys.IsLast() {
 			break
 		}
-		next := table.fields[key]
+		next := table.get(key)
 		switch {
 		case next == nil:
 			next = newTable(line)
@@ -155,7 +127,7 @@ func (r *tomlReader) header(root *node, expression *unstable.Node) (*node, path,
 	if expression.Kind == unstable.ArrayTable {
 		kind = listNode
 	}
-	found := parent.fields[key]
+	found := parent.get(key)
 	if found == nil {
 		found = newTable(line)
 		found.kind = kind
@@ -178,11 +150,13 @@ func (r *tomlReader) keyValue(table *node, at path, expression *unstable.Node) e
 		return err
 	}
 	key := at[len(at)-1]
-	if first := table.fields[key]; first != nil {
+	if first := table.get(key); first != nil {
 		return r.twice(at, line, first)
 	}
 	value, err := r.value(at, line, expression.Value())
-	table.put(key, value)
+	if err == nil {
+		table.put(key, value)
+	}
 	return err
 }
 
@@ -193,7 +167,7 @@ func (r *tomlReader) value(at path, line int, parsed *unstable.Node) (*node, err
 	n := &node{line: line, closed: true}
 	switch parsed.Kind {
 	case unstable.InlineTable:
-		n.kind, n.fields = tableNode, map[string]*node{}
+		n.kind = tableNode
 		for children := parsed.Children(); children.Next(); {
 			if err := r.keyValue(n, at, children.Node()); err != nil {
 				return nil, err
@@ -220,5 +194,5 @@ func (r *tomlReader) twice(at path, line int, first *node) error {
 }
 
 func (r *tomlReader) tooDeep(at path, line int) error {
-	return &Error{r.origin, line, at[:3].String(), fmt.Errorf("nested deeper than the limit of %d levels", maxDepth)}
+	return &Error{r.origin, line, at[:3].String(), errTooDeep}
 }

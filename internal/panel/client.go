@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/wgft/wgft/internal/textfile"
 )
 
 const (
@@ -104,7 +106,7 @@ func (c *client) exchange(ctx context.Context, call call, token string) (got ans
 			return got, err
 		}
 	}
-	return got, fmt.Errorf("the answer is larger than the limit of %d KiB", call.limit>>10)
+	return got, fmt.Errorf("the answer is %w", textfile.TooLarge(call.limit))
 }
 
 // statusError quotes nothing of the body, where a panel in debug mode shows its data.

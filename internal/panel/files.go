@@ -119,10 +119,21 @@ func readFile(path string, into any) error {
 	default:
 		return nil
 	}
-	if os.Rename(path, path+".unread") == nil {
-		err = fmt.Errorf("%w; it is now %s.unread", err, filepath.Base(path))
+	if aside := unreadPath(path); os.Rename(path, aside) == nil {
+		err = fmt.Errorf("%w; it is now %s", err, filepath.Base(aside))
 	}
 	return err
+}
+
+// unreadPath spares a file that was moved aside before.
+func unreadPath(path string) string {
+	aside := path + ".unread"
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(aside); err != nil {
+			return aside
+		}
+		aside = fmt.Sprintf("%s.%d.unread", path, n)
+	}
 }
 
 func writeFile(path string, content any) error {

@@ -92,6 +92,22 @@ func TestAFileThatCannotBeUsedIsSetAside(t *testing.T) {
 	}
 }
 
+func TestAFileSetAsideIsNeverReplaced(t *testing.T) {
+	r := rigWithFixture(t)
+	path := r.files.usagePath()
+	first, second := `{"version":2,"first":1}`, `{"version":2,"second":1}`
+	for _, content := range []string{first, second} {
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		r.restart()
+	}
+	r.wantLogged("it is now " + filepath.Base(path) + ".2.unread")
+	if string(mustRead(t, path+".unread")) != first || string(mustRead(t, path+".2.unread")) != second {
+		t.Error("one was lost")
+	}
+}
+
 func TestOrdersThatCannotBeSavedStillApply(t *testing.T) {
 	r := newRig(t, 1)
 	obstacle := r.files.ordersPath()

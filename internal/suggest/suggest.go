@@ -15,8 +15,12 @@ func Closest(word string, choices []string) (string, bool) {
 		return "", false
 	}
 	best, least := "", max(2, length/3)+1
+	word = strings.ToLower(word)
 	for _, choice := range choices {
-		d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice))
+		if longer := utf8.RuneCountInString(choice) - length; max(longer, -longer) >= least {
+			continue // which spares most of the work among thousands of users
+		}
+		d := levenshtein.ComputeDistance(word, strings.ToLower(choice))
 		if d < least && d < length {
 			best, least = choice, d
 		}

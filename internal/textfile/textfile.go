@@ -2,6 +2,7 @@
 package textfile
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"regexp"
@@ -14,14 +15,39 @@ import (
 // MaxSize is the most text that Read accepts.
 const MaxSize = 16 << 20
 
+// With these, no reader has to mind what it keeps for each line, or does to one.
+const (
+	maxLines    = 1_000_000
+	maxLineSize = 4 << 20
+)
+
 // Read returns r's text as UTF-8, following a byte-order mark if there is one.
-func Read(r io.Reader) ([]byte, error) {
+func Read(r io.Reader) ([]byte, error) { return read(r, MaxSize) }
+
+func read(r io.Reader, most int) ([]byte, error) {
 	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	text, err := io.ReadAll(io.LimitReader(decoded, MaxSize+1))
-	if len(text) > MaxSize {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
+	text, err := io.ReadAll(io.LimitReader(decoded, int64(most)+1))
+	if len(text) > most {
+		return nil, TooLarge(most)
+	}
+	number := 0
+	for line := range bytes.Lines(text) {
+		if number++; number > maxLines {
+			return nil, fmt.Errorf("more than the limit of %d lines", maxLines)
+		}
+		if len(bytes.TrimRight(line, "\r\n")) > maxLineSize {
+			return nil, fmt.Errorf("line %d is %w", number, TooLarge(maxLineSize))
+		}
 	}
 	return text, err
+}
+
+// TooLarge is the error for input past a limit of so many bytes, which are whole KiB.
+func TooLarge(most int) error {
+	if most%(1<<20) == 0 {
+		return fmt.Errorf("larger than the limit of %d MiB", most>>20)
+	}
+	return fmt.Errorf("larger than the limit of %d KiB", most>>10)
 }
 
 var keyLike = regexp.MustCompile(`[A-Za-z0-9+/]{26,}=*`)

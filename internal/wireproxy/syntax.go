@@ -3,6 +3,7 @@ package wireproxy
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"regexp"
 	"strings"
@@ -19,30 +20,31 @@ type line struct {
 	text    string
 }
 
-var (
-	headerForm  = regexp.MustCompile(`^\[\s*([^\]]*[^\]\s])\s*\]\s*(?:[#;].*)?$`)
-	settingForm = regexp.MustCompile(`^([^=:#;\[]+)[=:](.*)$`)
-)
-
-func lines(text string) func(yield func(line) bool) {
+func lines(text string) iter.Seq[line] {
 	return func(yield func(line) bool) {
 		number := 0
 		for raw := range strings.Lines(text) {
 			number++
-			l := line{number: number, text: strings.TrimSpace(raw)}
-			if m := headerForm.FindStringSubmatch(l.text); m != nil {
-				l.section = m[1]
-			} else if m := settingForm.FindStringSubmatch(l.text); m != nil {
-				l.key, l.rest = strings.TrimSpace(m[1]), strings.TrimSpace(m[2])
-			}
-			if !yield(l) {
+			if !yield(parseLine(number, strings.TrimSpace(raw))) {
 				return
 			}
 		}
 	}
 }
 
-func (l line) isBlank() bool { return l.text == "" || l.text[0] == '#' || l.text[0] == ';' }
+func parseLine(number int, text string) line {
+	l := line{number: number, text: text}
+	if inside, opens := strings.CutPrefix(text, "["); opens {
+		if name, after, closes := strings.Cut(inside, "]"); closes && isBlank(strings.TrimSpace(after)) {
+			l.section = strings.TrimSpace(name)
+		}
+	} else if i := strings.IndexAny(text, "=:#;["); i > 0 && (text[i] == '=' || text[i] == ':') {
+		l.key, l.rest = strings.TrimSpace(text[:i]), strings.TrimSpace(text[i+1:])
+	}
+	return l
+}
+
+func isBlank(text string) bool { return text == "" || text[0] == '#' || text[0] == ';' }
 
 // literal returns a setting's value without its quotes and its comment. glued
 // says that the comment began in the middle of a word.

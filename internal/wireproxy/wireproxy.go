@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -59,6 +58,8 @@ var instead = map[string]string{
 type File struct {
 	tunnel.File
 	Listeners []Section
+	// FollowedBytes is the size of the file that WGConfig names.
+	FollowedBytes int
 }
 
 // A Section is one listener. Its settings go by wireproxy's spelling of their keys.
@@ -109,6 +110,9 @@ func Read(name, text string) (*File, error) {
 		return nil, err
 	}
 	file := &File{File: *wireGuard}
+	if holder != own {
+		file.FollowedBytes = holder.size
+	}
 	file.Notices = slices.Concat(own.notices, file.allowEverything())
 	for _, section := range own.sections[1:] {
 		if section.Kind != resolve {
@@ -141,6 +145,7 @@ func (f *File) allowEverything() []string {
 // parts is one file, taken apart.
 type parts struct {
 	name     string
+	size     int
 	sections []Section // the first is the top of the file
 	notices  []string
 
@@ -150,11 +155,11 @@ type parts struct {
 }
 
 func split(name, text string) (*parts, error) {
-	p := &parts{name: name, sections: []Section{{Kind: top, Settings: map[string]Setting{}}}}
+	p := &parts{name: name, size: len(text), sections: []Section{{Kind: top, Settings: map[string]Setting{}}}}
 	for l := range lines(text) {
 		var err error
 		switch {
-		case l.isBlank():
+		case isBlank(l.text):
 		case strings.ContainsAny(l.text, "\x00\r"):
 			err = p.fault(l.number, "", errors.New("not plain text; save the file as UTF-8 with LF or CRLF line ends"))
 		case l.section != "":
@@ -224,9 +229,15 @@ func (p *parts) restate(l line) error {
 	if err != nil {
 		return p.fault(l.number, key, err)
 	}
-	p.wgQuick.WriteString(key + "=" + strings.Join(strings.Fields(value), " "))
+	if p.wgQuick.Len()+len(value) > textfile.MaxSize {
+		return p.fault(l.number, key, fmt.Errorf("with its variables read, the file is %w", textfile.TooLarge(textfile.MaxSize)))
+	}
+	p.wgQuick.WriteString(key + "=" + lineBreaks.Replace(value))
 	return nil
 }
+
+// lineBreaks keeps a variable's value on its line.
+var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
 var errMisplaced = errors.New("this belongs above the first section")
 
@@ -269,7 +280,7 @@ func (p *parts) follow(other Setting) (*parts, error) {
 	} else if filepath.Base(name) == name {
 		name = filepath.Join(filepath.Dir(p.name), name)
 	}
-	text, err := readFile(name)
+	text, err := textfile.ReadFile(name, textfile.MaxSize)
 	if err != nil {
 		return nil, p.fault(other.Line, "WGConfig", fmt.Errorf("cannot read %q: %w", name, err))
 	}
@@ -277,16 +288,4 @@ func (p *parts) follow(other Setting) (*parts, error) {
 		p.notice("ignoring [Interface] and [Peer], since WGConfig takes their place")
 	}
 	return split(name, string(text))
-}
-
-func readFile(name string) (text []byte, err error) {
-	f, err := os.Open(name)
-	if err == nil {
-		defer f.Close()
-		text, err = textfile.Read(f)
-	}
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return text, err
 }
