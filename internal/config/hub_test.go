@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/wgft/wgft/internal/control"
+	"github.com/wgft/wgft/internal/seeded"
 	"github.com/wgft/wgft/tunnel"
 )
 
@@ -70,6 +71,8 @@ func TestMistakesOnAVPSD(t *testing.T) {
 		publish + "agent='home'\nproto='udp'\nproxy_protocol=2": "only TCP",
 		exit:                            "rule.r.on: missing",
 		exit + "on='hub'\nlisten=':80'": "every address",
+		exit + "on='hub'\nvia='typo'":   ":4: rule.r.via: there is no tunnel",
+		"[peer.p]\ntoken_hash='ab'":     ":2: peer.p.token_hash: unknown key; the choices are user, public_key, addresses",
 		exit + "on='hub'\n[rule.s]\ntype='exit'\non='hub'":                                `rule "r" is the exit`,
 		dns + "on='hub'\nto='dns.test:53'":                                                "IP addresses of resolvers",
 		dns + "listen='5353'":                                                             "rule.r.via: missing",
@@ -105,7 +108,7 @@ func TestCheckKnowsBothRolesWithoutTheirState(t *testing.T) {
 }
 
 func TestAnAgentsPortsNeverOverlap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var rules []control.Published
 		taken := map[int]bool{}
 		for i, count := range rapid.SliceOfN(rapid.IntRange(1, maxRangePorts), 1, 20).Draw(t, "counts") {

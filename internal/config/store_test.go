@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/wgft/wgft/internal/seeded"
 	"github.com/wgft/wgft/tunnel"
 )
 
@@ -87,7 +88,7 @@ func TestWithUserAgreesWithMerge(t *testing.T) {
 	}
 	view := func(s *State) []any { return []any{s.List(KindUser), s.Users, s.Tree, s.Bindings, s.Hub, s.Warnings} }
 	shortCuts := 0
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		users := map[string]Entity{"routed": {KindUser, "routed", nil}, "ruled": {KindUser, "ruled", nil}}
 		state, _ := merge(users)
 		for range 10 {
