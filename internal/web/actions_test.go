@@ -185,9 +185,9 @@ func TestARefusalShowsLiveAndLeadsToWhy(t *testing.T) {
 	p.seeNoRow("mail.test")
 	p.choose("Reason", "")
 	p.fill("User's whole name", "ann")
-	p.seeNoRow("bob")
-	p.seeRow("mail.test:25", "Why?")
-	p.await(`all(".gauge").length === 2`) // the summary has settled, and moves nothing
+	// All at once, since each alone also holds of a feed or a summary that is being replaced.
+	p.await(`all("tbody tr").length === 1 && all(".gauge").length === 2 &&
+		["tbody tr", ".gauge"].every((rows) => all(rows).some((row) => row.innerText.includes("mail.test:25")))`)
 	p.click("Why?")
 	p.see("refused: blocked")
 	p.seeRow("route", "no-mail")
@@ -207,6 +207,10 @@ func TestAProblemLeadsToTheBrokenHop(t *testing.T) {
 	p.await(`all("select").at(-1)?.value === "db"`)
 	p.click("Run checks")
 	p.see("First broken hop: rule db")
+
+	// A rule that does not listen refuses with no reason.
+	p.await(`location.hash = "#/diagnose?rule=db"`)
+	p.await(`all(".verdict .badge").some((badge) => badge.textContent === "refused")`)
 }
 
 func TestTheKeyboardIsEnough(t *testing.T) {

@@ -1,7 +1,7 @@
 // Calls to the admin API. The login is a cookie, which the browser sends.
 
 // An APIError is a call that the daemon refused or, with status 0, did not answer.
-export class APIError extends Error {
+class APIError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -29,7 +29,7 @@ export const count = (n) => grouped.format(n);
 export const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
 
-export function duration(seconds) {
+function duration(seconds) {
   seconds = Math.max(0, Math.floor(seconds));
   if (seconds < 60) return `${seconds} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;

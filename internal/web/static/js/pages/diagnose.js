@@ -52,7 +52,7 @@ function verdicts({ rules, msg: whyNone }) {
   return rules.map(({ rule, user, dst, allowed, reason, via, steps }) =>
     h("div.verdict",
       h("h3",
-        allowed ? badge("good", "allowed") : badge("bad", `refused: ${reason}`),
+        allowed ? badge("good", "allowed") : badge("bad", reason ? `refused: ${reason}` : "refused"),
         h("span", user && [user, " "], dst && ["to ", code(dst), " "], `on rule ${rule}`, allowed && via && `, via ${via}`)),
       h("ol.steps", steps.map(({ step: name, result, msg }) => step(result, name, msg)))));
 }

@@ -12,7 +12,7 @@ let toastTimer = 0;
 // A secret that was shown must not stay in the page.
 dialog.addEventListener("close", () => dialog.open || render(dialog));
 
-export function toast(text, tone = "good") {
+function toast(text, tone = "good") {
   const holder = document.getElementById("toast");
   render(holder, h("span.state", { class: tone }, text));
   clearTimeout(toastTimer);
