@@ -69,8 +69,11 @@ func (c *client) call(ctx context.Context, path, token string, request, reply an
 		return err
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(io.LimitReader(response.Body, maxSyncBody)); err != nil {
+	if body, err = io.ReadAll(io.LimitReader(response.Body, maxSyncBody+1)); err != nil {
 		return err
+	}
+	if len(body) > maxSyncBody {
+		return serverError{fmt.Errorf("vpsd's answer is larger than the limit of %d MiB", maxSyncBody>>20)}
 	}
 	if response.StatusCode == http.StatusOK {
 		return json.Unmarshal(body, reply)

@@ -43,8 +43,6 @@ type reportEntry struct {
 	changed  chan struct{} // closed and replaced when the orders or the report change
 }
 
-func (r *reports) init() { r.entries = map[string]*reportEntry{} }
-
 func (r *reports) entryLocked(tokenHash string) *reportEntry {
 	if r.entries[tokenHash] == nil {
 		r.entries[tokenHash] = &reportEntry{changed: make(chan struct{})}
@@ -68,7 +66,7 @@ func (r *reports) note(account Account, request syncRequest) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e := r.entryLocked(account.TokenHash)
-	e.heard, e.version, e.problems = time.Now(), request.Version, problems
+	e.heard, e.version, e.problems = time.Now(), clip(request.Version), problems
 	e.wake()
 }
 

@@ -56,8 +56,7 @@ type callerKey struct{}
 
 // NewServer returns a server with no listener.
 func NewServer(hub Hub, log *zap.Logger) *Server {
-	s := &Server{hub: hub, conns: map[netip.Addr][]net.Conn{}}
-	s.reports.init()
+	s := &Server{hub: hub, reports: reports{entries: map[string]*reportEntry{}}, conns: map[netip.Addr][]net.Conn{}}
 	mux := http.NewServeMux()
 	mux.Handle("POST "+enrolPath, answer(s.enrol))
 	mux.Handle("POST "+syncPath, answer(s.sync))
