@@ -9,11 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 )
-
-const systemBase = "/var/lib/wgft"
 
 // Listen opens the admin socket, in place of any that a killed daemon left.
 func (d *Dir) Listen() (net.Listener, error) {
@@ -68,71 +64,4 @@ func atSocket[T any](dir string, use func(name string) (T, error)) (none T, err 
 	}
 	defer f.Close()
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", f.Fd(), socketName))
-}
-
-// ErrSeveral means that Find cannot tell which daemon is meant.
-var ErrSeveral = errors.New("several daemons are running")
-
-// Find returns the directory of the only daemon that runs in a default place.
-func Find(ctx context.Context) (string, error) { return findUnder(ctx, defaultBases()) }
-
-// Running returns the directories of the daemons that run in default places.
-func Running(ctx context.Context) []string {
-	running, _ := runningUnder(ctx, defaultBases())
-	return running
-}
-
-// Private returns what to cover so that a program can reach neither the daemon
-// in dir nor those in the default places.
-func Private(dir string) []string {
-	entries, err := os.ReadDir(dir)
-	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !isOurs(e.Name()) }) {
-		paths := defaultBases()
-		for _, entry := range entries {
-			if isOurs(entry.Name()) {
-				paths = append(paths, filepath.Join(dir, entry.Name()))
-			}
-		}
-		return append(paths, filepath.Join(dir, socketName))
-	}
-	return append(defaultBases(), dir)
-}
-
-func defaultBases() []string {
-	bases := []string{systemBase}
-	if base, err := userBase(); err == nil {
-		bases = slices.Insert(bases, 0, base)
-	}
-	return bases
-}
-
-func runningUnder(ctx context.Context, bases []string) (running []string, hint string) {
-	hint = "start one, or name its directory with --state-dir"
-	for _, base := range bases {
-		dirs := []string{base}
-		entries, _ := os.ReadDir(base) // a base that is not there has no daemons
-		for _, entry := range entries {
-			dirs = append(dirs, filepath.Join(base, entry.Name()))
-		}
-		for _, dir := range dirs {
-			if conn, err := Dial(ctx, dir); err == nil {
-				conn.Close()
-				running = append(running, dir)
-			} else if errors.Is(err, fs.ErrPermission) {
-				hint = dir + " belongs to another user; try again as that user"
-			}
-		}
-	}
-	return running, hint
-}
-
-func findUnder(ctx context.Context, bases []string) (string, error) {
-	running, hint := runningUnder(ctx, bases)
-	switch len(running) {
-	case 0:
-		return "", fmt.Errorf("no running wgft found under %s; %s", strings.Join(bases, " or "), hint)
-	case 1:
-		return running[0], nil
-	}
-	return "", fmt.Errorf("%w; choose one:\n  --state-dir %s", ErrSeveral, strings.Join(running, "\n  --state-dir "))
 }

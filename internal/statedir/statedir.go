@@ -19,6 +19,9 @@ const (
 	identityName = "identity.json"
 	nodeName     = "node.json"
 	namesName    = "dns-answers.json"
+	tokenName    = "admin.token"
+
+	failedStartName = "failed-start.json"
 )
 
 // ErrInUse means that another daemon holds the directory.
@@ -69,6 +72,7 @@ func (d *Dir) open() error {
 	if err := d.makePrivate(); err != nil {
 		return err
 	}
+	d.closeSecrets()
 	locked, err := d.lock.TryLock()
 	switch {
 	case err != nil:
@@ -111,9 +115,20 @@ func (d *Dir) makePrivate() error {
 	return nil
 }
 
+// closeSecrets is for files that were restored or written by hand, which take
+// their mode from a umask. In an Exposed directory nothing else guards them.
+func (d *Dir) closeSecrets() {
+	for _, name := range []string{tokenName, identityName, "wgft.db", "wgft.db-wal", "panel.json"} {
+		path := filepath.Join(d.Path, name)
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Mode().Perm()&0o077 != 0 {
+			_ = os.Chmod(path, info.Mode().Perm()&0o700) // a mounted file may belong to root
+		}
+	}
+}
+
 func isOurs(name string) bool {
 	for _, pattern := range []string{
-		lockName + "*", socketName, "wgft.db*", "refusals*.log", identityName + "*", nodeName + "*", namesName + "*", "admin.token*", "failed-start.json*", "panel*.json*",
+		lockName + "*", socketName, "wgft.db*", "refusals*.log", identityName + "*", nodeName + "*", namesName + "*", tokenName + "*", failedStartName + "*", "panel*.json*",
 	} {
 		if ok, _ := filepath.Match(pattern, name); ok {
 			return true

@@ -32,6 +32,21 @@ func TestOnlyOurOwnDirectoryIsMadePrivate(t *testing.T) {
 	}
 }
 
+func TestSecretsThatWerePutThereAreMadePrivate(t *testing.T) {
+	path, want := t.TempDir(), map[string]os.FileMode{"admin.token": 0o600, "identity.json": 0o600, "wgft.db": 0o600, "panel.json": 0o600, "notes.txt": 0o644}
+	for name := range want {
+		if file := filepath.Join(path, name); errors.Join(os.WriteFile(file, nil, 0o600), os.Chmod(file, 0o644)) != nil {
+			t.Fatal("cannot write " + file)
+		}
+	}
+	defer must(Open(path)).Close()
+	for name, mode := range want {
+		if got := must(os.Stat(filepath.Join(path, name))).Mode().Perm(); got != mode {
+			t.Errorf("%s has the mode %o", name, got)
+		}
+	}
+}
+
 func TestOneDaemonAtATime(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "wg0")
 	first := must(Open(path))

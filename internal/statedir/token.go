@@ -17,7 +17,7 @@ var tokenForm = regexp.MustCompile(`^[!-~]{20,256}$`)
 
 // AdminToken returns the token of the admin port, and makes one if there is none.
 func (d *Dir) AdminToken() (string, error) {
-	path := filepath.Join(d.Path, "admin.token")
+	path := filepath.Join(d.Path, tokenName)
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		token := rand.Text()
