@@ -52,8 +52,7 @@ func PortHandler(d Daemon, pages http.Handler, access Access) http.Handler {
 }
 
 var portHeaders = map[string]string{
-	"Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; " +
-		"manifest-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+	"Content-Security-Policy":      "default-src 'none'; frame-ancestors 'none'", // the dashboard's files bring their own
 	"Cache-Control":                "no-store",
 	"Cross-Origin-Resource-Policy": "same-origin",
 	"Referrer-Policy":              "same-origin",

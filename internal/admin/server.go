@@ -54,14 +54,11 @@ func Handler(d Daemon) http.Handler {
 	return mux
 }
 
-// A router adds a route that answers with JSON.
-type router func(method, path string, answer func(*http.Request) (any, error))
-
 // routes returns every route by its pattern. openapi.yaml describes each.
 func routes(d Daemon) map[string]http.HandlerFunc {
 	all := map[string]http.HandlerFunc{}
 	handle := func(method, path string, handler http.HandlerFunc) { all[method+" "+prefix+path] = handler }
-	var route router = func(method, path string, answer func(*http.Request) (any, error)) {
+	route := func(method, path string, answer func(*http.Request) (any, error)) {
 		handle(method, path, func(w http.ResponseWriter, r *http.Request) {
 			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 			result, err := answer(r)

@@ -46,7 +46,7 @@ func span(name string, now time.Time) (start, end time.Time, err error) {
 	switch name {
 	case "", "all":
 		return time.Unix(0, 0).UTC(), today.AddDate(0, 0, 1), nil
-	case "day", "today":
+	case "day":
 		return today, today.AddDate(0, 0, 1), nil
 	case "week":
 		monday := today.AddDate(0, 0, -(int(today.Weekday())+6)%7)
