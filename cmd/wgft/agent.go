@@ -3,16 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/internal/daemon"
+	"github.com/wgft/wgft/internal/holder"
 )
 
 // declaringFlags adds the flags that agent and check share.
@@ -40,10 +39,6 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func adminFlag(cmd *cobra.Command, args *config.Arguments) {
-	cmd.Flags().StringVar(&args.Admin, "admin", os.Getenv("WGFT_ADMIN"), "serve the dashboard, the API and the metrics on this `address`, such as 127.0.0.1:9470 (also WGFT_ADMIN)")
 }
 
 func agentCommand() *cobra.Command {
@@ -79,7 +74,7 @@ A .toml is the full config. With --join, the tunnel leads to a vpsd.`,
 				return err
 			}
 			return runDaemon(cmd, args, daemon.Options{
-				Load: claiming(args, stateDir(cmd), func(clash error) error {
+				Load: holder.Claiming(args, stateDir(cmd), func(clash error) error {
 					warn(cmd, []string{clash.Error()})
 					return nil
 				}),
@@ -119,39 +114,4 @@ func readInvitation(cmd *cobra.Command, text string, wgQuick bool) (*control.Inv
 		return nil, &config.Error{Err: err}
 	}
 	return &invitation, nil
-}
-
-// checked returns the state that args describe, and prints its warnings.
-func checked(cmd *cobra.Command, args config.Arguments) (*config.State, error) {
-	document, err := args.Load()
-	if err != nil {
-		return nil, err
-	}
-	state, err := config.Check(document)
-	if err == nil {
-		warn(cmd, state.Warnings)
-	}
-	return state, err
-}
-
-func checkCommand() *cobra.Command {
-	var args config.Arguments
-	return jsonFlag(declaringFlags(&cobra.Command{
-		Use:     "check FILE...",
-		Short:   "Validate a config and print its effective settings",
-		Long:    "Validate a config and print its effective settings, without secrets.\nIt takes the flags of agent, and touches no network and no store.",
-		Example: "  wgft check wgft.toml\n  wgft check wg0.conf -L 5432:db.internal:5432",
-		RunE: run(func(cmd *cobra.Command, _ []string) error {
-			state, err := checked(cmd, args)
-			if err != nil {
-				return err
-			}
-			settings := state.Settings()
-			text, err := toml.Marshal(settings)
-			if err != nil {
-				return err
-			}
-			return show(cmd, settings, func(w io.Writer, _ config.Settings) { fmt.Fprintf(w, "%s", text) })
-		}),
-	}, &args))
 }

@@ -9,8 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wgft/wgft/internal/admin"
-	"github.com/wgft/wgft/internal/config"
-	"github.com/wgft/wgft/internal/daemon"
 	"github.com/wgft/wgft/internal/doctor"
 	"github.com/wgft/wgft/internal/statedir"
 )
@@ -61,23 +59,6 @@ func diagnose(cmd *cobra.Command, rule string) (admin.Diagnosis, error) {
 		return admin.Diagnosis{}, err
 	}
 	return client.Doctor(ctx, rule)
-}
-
-// runDaemon leaves doctor a note if the daemon does not start.
-func runDaemon(cmd *cobra.Command, args config.Arguments, options daemon.Options) error {
-	usual, _ := statedir.Default(options.Instance) // without one, the daemon says so
-	dir, then, started := cmp.Or(options.StateDir, usual), options.Started, false
-	options.Started = func(d *daemon.Daemon) {
-		started = true
-		if doctor.ForgetFailedStart(dir); then != nil {
-			then(d)
-		}
-	}
-	err := daemon.Run(cmd.Context(), options)
-	if err != nil && !started && statedir.Unattended(cmd.Context(), dir) {
-		doctor.NoteFailedStart(dir, args, err)
-	}
-	return err
 }
 
 func printDiagnosis(w io.Writer, d admin.Diagnosis) {

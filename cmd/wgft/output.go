@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -56,6 +57,15 @@ func hint(cmd *cobra.Command, format string, args ...any) {
 	if isTerminal(cmd.ErrOrStderr()) && !wantsJSON(cmd) {
 		say(cmd.ErrOrStderr(), format, args...)
 	}
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
 }
 
 // A jsonWriter takes whole JSON texts, and escapes what encoding/json leaves for a

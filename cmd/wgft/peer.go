@@ -108,15 +108,6 @@ func (f *peerFile) print(cmd *cobra.Command, name string, profile peers.Profile,
 	return show(cmd, issued{name, profile, text}, func(w io.Writer, _ issued) { fmt.Fprint(w, shown) })
 }
 
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
-}
-
 func listPeers(cmd *cobra.Command, client *admin.Client, _ []string) error {
 	list, err := client.List(cmd.Context(), config.KindPeer)
 	if err != nil {

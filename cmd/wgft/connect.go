@@ -1,0 +1,33 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/admin"
+	"github.com/wgft/wgft/internal/statedir"
+)
+
+func stateDir(cmd *cobra.Command) string { return cmd.Flag("state-dir").Value.String() }
+
+func daemonDir(cmd *cobra.Command) (string, error) {
+	if dir := stateDir(cmd); dir != "" {
+		return dir, nil
+	}
+	return statedir.Find(cmd.Context())
+}
+
+func connect(cmd *cobra.Command) (*admin.Client, error) {
+	dir, err := daemonDir(cmd)
+	return admin.NewClient(dir), err
+}
+
+// withDaemon is run for a command that talks to a daemon.
+func withDaemon(work func(cmd *cobra.Command, client *admin.Client, args []string) error) runFunc {
+	return run(func(cmd *cobra.Command, args []string) error {
+		client, err := connect(cmd)
+		if err != nil {
+			return err
+		}
+		return work(cmd, client, args)
+	})
+}

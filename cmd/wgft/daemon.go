@@ -1,0 +1,34 @@
+package main
+
+import (
+	"cmp"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wgft/wgft/internal/config"
+	"github.com/wgft/wgft/internal/daemon"
+	"github.com/wgft/wgft/internal/doctor"
+	"github.com/wgft/wgft/internal/statedir"
+)
+
+func adminFlag(cmd *cobra.Command, args *config.Arguments) {
+	cmd.Flags().StringVar(&args.Admin, "admin", os.Getenv("WGFT_ADMIN"), "serve the dashboard, the API and the metrics on this `address`, such as 127.0.0.1:9470 (also WGFT_ADMIN)")
+}
+
+// runDaemon leaves doctor a note if the daemon does not start.
+func runDaemon(cmd *cobra.Command, args config.Arguments, options daemon.Options) error {
+	usual, _ := statedir.Default(options.Instance) // without one, the daemon says so
+	dir, then, started := cmp.Or(options.StateDir, usual), options.Started, false
+	options.Started = func(d *daemon.Daemon) {
+		started = true
+		if doctor.ForgetFailedStart(dir); then != nil {
+			then(d)
+		}
+	}
+	err := daemon.Run(cmd.Context(), options)
+	if err != nil && !started && statedir.Unattended(cmd.Context(), dir) {
+		doctor.NoteFailedStart(dir, args, err)
+	}
+	return err
+}
