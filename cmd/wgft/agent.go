@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/wgft/wgft/internal/control"
 	"github.com/wgft/wgft/internal/daemon"
 	"github.com/wgft/wgft/internal/holder"
+	"github.com/wgft/wgft/internal/statedir"
 )
 
 // declaringFlags adds the flags that agent and check share.
@@ -35,7 +38,13 @@ func declaringFlags(cmd *cobra.Command, args *config.Arguments) *cobra.Command {
 		if len(files) == 0 {
 			return errors.New("missing FILE: wg-quick files in order of preference, or one .toml")
 		}
+		if slices.ContainsFunc(files, func(file string) bool { return strings.HasPrefix(file, "wgft1_") }) { // a secret, which the error of a file would repeat
+			return errors.New("that is a join string, not a file; give it to \"wgft agent --join\", or in WGFT_JOIN")
+		}
 		args.File, args.Fallbacks = files[0], files[1:]
+		if len(args.AllowTargets) > 0 && !args.IsTOML() {
+			return errors.New("--allow-target is for an agent of a vpsd, and a wg-quick file leads to none; -R forwards a port of the tunnel")
+		}
 		return nil
 	}
 	return cmd
@@ -75,7 +84,9 @@ A .toml is the full config. With --join, the tunnel leads to a vpsd.`,
 			}
 			return runDaemon(cmd, args, daemon.Options{
 				Load: holder.Claiming(args, stateDir(cmd), func(clash error) error {
-					warn(cmd, []string{clash.Error()})
+					if !errors.Is(clash, statedir.ErrInUse) { // which the start is about to say
+						warn(cmd, clash.Error())
+					}
 					return nil
 				}),
 				Instance:      args.Name(),

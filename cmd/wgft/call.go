@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
@@ -70,6 +71,24 @@ func parent(cmd *cobra.Command) *cobra.Command {
 		return wrongCallf("%q has no command %s; %s", cmd.CommandPath(), textfile.Quote(args[0]), suggest.Hint(args[0], verbs))
 	}
 	return cmd
+}
+
+// suggestFlag adds the nearest flag to the error of an unknown one.
+func suggestFlag(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names = append(names, flag.Name)
+		}
+	})
+	if name, ok := suggest.Closest(unknown.GetSpecifiedName(), names); ok {
+		return fmt.Errorf("%w; did you mean --%s?", err, name)
+	}
+	return err
 }
 
 // takes accepts exactly the named arguments.

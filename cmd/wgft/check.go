@@ -18,7 +18,7 @@ func checked(cmd *cobra.Command, args config.Arguments) (*config.State, error) {
 	}
 	state, err := config.Check(document)
 	if err == nil {
-		warn(cmd, state.Warnings)
+		warn(cmd, state.Warnings...)
 	}
 	return state, err
 }

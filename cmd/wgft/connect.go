@@ -1,6 +1,8 @@
 package main
 
 import (
+	"time"
+
 	"github.com/spf13/cobra"
 
 	"github.com/wgft/wgft/internal/admin"
@@ -21,9 +23,20 @@ func connect(cmd *cobra.Command) (*admin.Client, error) {
 	return admin.NewClient(dir), err
 }
 
+// awaitStart gives a daemon that the line before has started a moment to open its socket.
+func awaitStart(cmd *cobra.Command) {
+	ctx, dir := cmd.Context(), stateDir(cmd)
+	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if dir == "" && len(statedir.Running(ctx)) > 0 || dir != "" && !statedir.Unattended(ctx, dir) {
+			return
+		}
+	}
+}
+
 // withDaemon is run for a command that talks to a daemon.
 func withDaemon(work func(cmd *cobra.Command, client *admin.Client, args []string) error) runFunc {
 	return run(func(cmd *cobra.Command, args []string) error {
+		awaitStart(cmd)
 		client, err := connect(cmd)
 		if err != nil {
 			return err

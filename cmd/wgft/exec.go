@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,8 +20,9 @@ import (
 )
 
 func execCommand() *cobra.Command {
+	const wantDashes = "want the command after --, as in: wgft exec wg0.conf -- curl https://example.org"
 	var g guest
-	return g.addFlags(&cobra.Command{
+	cmd := g.addFlags(&cobra.Command{
 		Use:   "exec [FILE...] -- CMD...",
 		Short: "Run a program with the gateway as its only network (Linux)",
 		Long: `Run a program with the gateway as its only network, whether or not it knows of proxies.
@@ -29,7 +31,7 @@ Without FILE it uses the running daemon. The exit status is the program's.`,
   wgft exec --user ci --via vpn -- make test`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash < 0 || dash == len(args) {
-				return errors.New("want the command after --, as in: wgft exec wg0.conf -- curl https://example.org")
+				return errors.New(wantDashes)
 			}
 			return nil
 		},
@@ -42,6 +44,13 @@ Without FILE it uses the running daemon. The exit status is the program's.`,
 			return err
 		}),
 	})
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.Flags().NArg() > 0 && !slices.Contains(os.Args, "--") { // the flag is likely the command's
+			return fmt.Errorf("%w; %s", err, wantDashes)
+		}
+		return suggestFlag(cmd, err)
+	})
+	return cmd
 }
 
 func (g *guest) exec(cmd *cobra.Command, files, command []string) (*os.ProcessState, error) {
@@ -66,7 +75,7 @@ func (g *guest) exec(cmd *cobra.Command, files, command []string) (*os.ProcessSt
 	if err != nil {
 		return nil, err
 	}
-	warn(cmd, welcome.Warnings)
+	warn(cmd, welcome.Warnings...)
 
 	ended, closed := make(chan struct{}), make(chan struct{})
 	go func() {

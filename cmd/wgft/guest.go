@@ -33,6 +33,7 @@ func (g *guest) visit(cmd *cobra.Command, files []string) (link *admin.Link, err
 	if len(g.dns) > 0 {
 		return nil, wrongCallf("--dns goes with a FILE; a running daemon keeps its own resolvers")
 	}
+	awaitStart(cmd)
 	if g.dir, err = daemonDir(cmd); err != nil {
 		return nil, err
 	}

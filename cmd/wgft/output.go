@@ -8,6 +8,7 @@ import (
 	"iter"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +42,7 @@ func show[T any](cmd *cobra.Command, data T, text func(io.Writer, T)) error {
 	return err
 }
 
-func warn(cmd *cobra.Command, warnings []string) {
+func warn(cmd *cobra.Command, warnings ...string) {
 	for _, warning := range warnings {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", termtext.Escape(warning))
 	}
@@ -59,13 +60,21 @@ func hint(cmd *cobra.Command, format string, args ...any) {
 	}
 }
 
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return false
+func isTerminal(w io.Writer) bool { return modeOf(w)&os.ModeCharDevice != 0 }
+
+func isReadableByAll(w io.Writer) bool {
+	mode := modeOf(w)
+	return mode.IsRegular() && mode&0o004 != 0 && runtime.GOOS != "windows" // whose modes say nothing
+}
+
+// modeOf is zero for what is not an open file.
+func modeOf(w io.Writer) os.FileMode {
+	if file, ok := w.(*os.File); ok {
+		if info, err := file.Stat(); err == nil {
+			return info.Mode()
+		}
 	}
-	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	return 0
 }
 
 // A jsonWriter takes whole JSON texts, and escapes what encoding/json leaves for a

@@ -76,7 +76,10 @@ func (f *peerFile) issue(cmd *cobra.Command, client *admin.Client, args []string
 	if len(applied.Profile.DNS) == 0 {
 		applied.Warnings = append(applied.Warnings, "the hub has no dns rule, so the file has no DNS line")
 	}
-	warn(cmd, applied.Warnings)
+	if key != nil && isReadableByAll(cmd.OutOrStdout()) {
+		applied.Warnings = append(applied.Warnings, "every user of this host can read the file that gets the private key; run chmod 600 on it")
+	}
+	warn(cmd, applied.Warnings...)
 	if err := f.print(cmd, args[0], *applied.Profile, key, image); err != nil {
 		return fmt.Errorf("the peer is saved but its file is lost; \"wgft peer set --new-key\" makes another: %w", err)
 	}

@@ -31,7 +31,7 @@ and the exit status is 2. It is 1 if the change holds but a rule cannot listen.`
 
 // report fails if a rule could not bind, though the change itself holds.
 func report(cmd *cobra.Command, applied admin.Applied, done string) error {
-	warn(cmd, applied.Warnings)
+	warn(cmd, applied.Warnings...)
 	var unbound []error
 	for name, cause := range byName(applied.Pending) {
 		unbound = append(unbound, fmt.Errorf("rule %s is pending and will be tried again: %s", name, cause))

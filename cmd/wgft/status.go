@@ -63,6 +63,7 @@ func readStatus(cmd *cobra.Command) (admin.Status, error) {
 
 func awaitReady(cmd *cobra.Command) (admin.Status, error) {
 	var last error
+	deadline, _ := cmd.Context().Deadline() // a dial fails on it before the context says that it has ended
 	for {
 		status, err := readStatus(cmd)
 		if unready := status.Unready(); err == nil && len(unready) > 0 {
@@ -71,7 +72,7 @@ func awaitReady(cmd *cobra.Command) (admin.Status, error) {
 		if err == nil || errors.Is(err, statedir.ErrSeveral) {
 			return status, err
 		}
-		if cmd.Context().Err() == nil || last == nil { // a call cut short says nothing new
+		if time.Now().Before(deadline) || last == nil { // a call cut short says nothing new
 			last = err
 		}
 		select {

@@ -128,6 +128,9 @@ func printTunnels(w io.Writer, s admin.Status) {
 }
 
 func printRules(w io.Writer, s admin.Status) {
+	if len(s.Rules) == 0 {
+		return
+	}
 	fmt.Fprintln(w)
 	t := newTable(w, "RULE", "TYPE", "LISTEN", "VIA", right("FLOWS"), "REFUSALS", "STATE")
 	for name, rule := range byName(s.Rules) {

@@ -31,7 +31,7 @@ func storeCommand() *cobra.Command {
 	}, &cobra.Command{
 		Use:   "copy FROM TO",
 		Short: "Copy a store into an empty one",
-		Long:  "Copy one moment of a store into an empty one. Each is a SQLite file, a state directory or a\npostgres:// URL, whose password may come from PGPASSWORD or ~/.pgpass. It needs no daemon.",
+		Long:  "Copy one moment of a store into an empty one. Each is a SQLite file, a state directory or a\npostgres:// URL, whose password may come from PGPASSWORD or ~/.pgpass. It needs no daemon.\nA new name with no extension becomes a state directory.",
 		Example: `  wgft store copy /var/lib/wgft/vpsd postgres://wgft@db.example/wgft
   wgft store copy postgres://wgft@db.example/wgft /var/lib/wgft/vpsd`,
 		Args: takes("FROM", "TO"),
@@ -81,12 +81,13 @@ type storePlace struct {
 	file string
 }
 
+// parseStorePlace takes a new name with no extension for a state directory.
 func parseStorePlace(name, arg string) (place storePlace, err error) {
 	if looksLikeURL(arg) {
 		if err := place.url.UnmarshalText([]byte(arg)); err != nil {
 			return place, wrongCallf("%s: %w", name, err)
 		}
-	} else if info, err := os.Stat(arg); err == nil && info.IsDir() {
+	} else if info, err := os.Stat(arg); err == nil && info.IsDir() || err != nil && filepath.Ext(arg) == "" {
 		place.file = filepath.Join(arg, store.FileName)
 	} else {
 		place.file = arg
@@ -103,6 +104,9 @@ func (p storePlace) open(ctx context.Context, access store.Access) (*store.Store
 
 func (p storePlace) fill(ctx context.Context, from *store.Store) (store.Copied, error) {
 	if p.url.IsZero() {
+		if err := os.MkdirAll(filepath.Dir(p.file), 0o700); err != nil {
+			return store.Copied{}, err
+		}
 		return from.CopyToFile(ctx, p.file)
 	}
 	to, err := p.open(ctx, store.ReadWrite)

@@ -28,7 +28,9 @@ file's store, or in WGFT_STORE, share their users and peers.`,
 				return errors.New("want at most one FILE.toml")
 			}
 			if len(files) == 1 {
-				if args.File = files[0]; !args.IsTOML() {
+				if args.File = files[0]; new(config.Endpoint).UnmarshalText([]byte(args.File)) == nil {
+					return fmt.Errorf("want --endpoint %s", args.File)
+				} else if !args.IsTOML() {
 					return fmt.Errorf("want a .toml file, which can name a wg-quick file under [tunnel.hub]; got %q", args.File)
 				}
 			}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -35,16 +36,23 @@ func Claiming(args config.Arguments, givenDir string, clash func(error) error) f
 		}
 		sessions := sessionsOf(document)
 		for _, id := range claims.Set(slices.Sorted(maps.Keys(sessions))) {
-			who := "another wgft"
-			if claimant := statedir.ClaimantOf(id); claimant != nil {
-				who = claimant.String()
-			}
-			if err := clash(fmt.Errorf("%s holds the key of %s too; the two will knock each other off", who, sessions[id].File)); err != nil {
+			if err := clash(describeClash(statedir.ClaimantOf(id), dir, sessions[id].File)); err != nil {
 				return nil, err
 			}
 		}
 		return document, nil
 	}
+}
+
+// describeClash gives statedir.ErrInUse for a claimant in dir, whose lock keeps this daemon from starting.
+func describeClash(claimant *statedir.Claimant, dir, file string) error {
+	who := "another wgft"
+	if claimant != nil {
+		if who = claimant.String(); claimant.Dir == dir && claimant.UID == os.Geteuid() {
+			return statedir.ErrInUse
+		}
+	}
+	return fmt.Errorf("%s holds the key of %s too; the two will knock each other off", who, file)
 }
 
 func fullStateDir(given, instance string) (string, error) {
