@@ -53,7 +53,6 @@ func entityCommand(kind config.Kind) *cobra.Command {
 	remove := changeCommand(kind, admin.Remove, "Remove a stored %s", "removed")
 	list := jsonFlag(&cobra.Command{
 		Use:     "ls",
-		Aliases: []string{"list"},
 		Short:   fmt.Sprintf("List the %ss of the file and of the store", kind),
 		Example: fmt.Sprintf("  wgft %s ls\n  wgft %[1]s ls --json", kind),
 		Args:    takes(),
@@ -75,7 +74,7 @@ func entityCommand(kind config.Kind) *cobra.Command {
 	}
 	help := kindHelp[kind]
 	add.Example, set.Example = help.add, help.set
-	remove.Example, remove.Aliases = fmt.Sprintf("  wgft %s rm %s", kind, strings.Fields(help.set)[3]), []string{"remove"}
+	remove.Example = fmt.Sprintf("  wgft %s rm %s", kind, strings.Fields(help.set)[3])
 	cmd := parent(&cobra.Command{Use: string(kind), Short: help.short, Example: help.add + "\n" + help.set})
 	cmd.AddCommand(add, set, list, remove)
 	return cmd
@@ -109,6 +108,9 @@ func changeCommand(kind config.Kind, verb admin.Verb, short, done string) *cobra
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	for _, key := range kind.Keys() {
+		if verb == admin.Add && key.Name == "forget_after" { // an agent's, and those are added by an invite
+			continue
+		}
 		flag := flags.VarPF(&setting{key: key}, flagName(key), "", key.Help)
 		if key.IsBool {
 			flag.NoOptDefVal = "true"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,15 +15,10 @@ import (
 )
 
 func inviteCommand() *cobra.Command {
-	cmd := inviteAddCommand("invite NAME", "Print a join string for an agent; list and revoke invites")
-	cmd.Example = `  wgft invite home --user ann
-  wgft invite ci --user ci --reusable --ephemeral --expires never`
-	add := inviteAddCommand("add NAME", `Print a join string, as "wgft invite NAME" does`)
-	add.Example = "  wgft invite add home --user ann"
+	cmd := newInviteCommand()
 	cmd.AddCommand(
-		add,
 		jsonFlag(&cobra.Command{
-			Use: "ls", Aliases: []string{"list"}, Short: "List the invites", Example: "  wgft invite ls", Args: takes(),
+			Use: "ls", Short: "List the invites", Example: "  wgft invite ls", Args: takes(),
 			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
 				list, err := client.Invites(cmd.Context())
 				if err != nil {
@@ -32,7 +28,7 @@ func inviteCommand() *cobra.Command {
 			}),
 		}),
 		&cobra.Command{
-			Use: "revoke NAME", Aliases: []string{"rm"}, Short: "Close an invite; agents that joined with it stay", Args: takes("NAME"),
+			Use: "revoke NAME", Short: "Close an invite; agents that joined with it stay", Args: takes("NAME"),
 			Example: "  wgft invite revoke ci",
 			RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {
 				if err := client.RevokeInvite(cmd.Context(), args[0]); err != nil {
@@ -51,10 +47,23 @@ type inviteFlags struct {
 	forgetAfter time.Duration
 }
 
-func inviteAddCommand(use, short string) *cobra.Command {
+// inviteName keeps a guess at a command from making an invite and a user of that name.
+func inviteName(cmd *cobra.Command, args []string) error {
+	guesses := []string{"add", "create", "new", "list", "show", "rm", "remove", "delete", "help"}
+	if len(args) > 0 && cmd.ArgsLenAtDash() != 0 && slices.Contains(guesses, args[0]) {
+		return fmt.Errorf("want NAME, ls or revoke NAME; for an invite named %s, write: wgft invite -- %[1]s", args[0])
+	}
+	return takes("NAME")(cmd, args)
+}
+
+func newInviteCommand() *cobra.Command {
 	var given inviteFlags
 	cmd := jsonFlag(&cobra.Command{
-		Use: use, Short: short, Args: takes("NAME"),
+		Use:   "invite NAME",
+		Short: "Print a join string for an agent; list and revoke invites",
+		Example: `  wgft invite home --user ann
+  wgft invite ci --user ci --reusable --ephemeral --expires never`,
+		Args: inviteName,
 		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, args []string) error {
 			given.ephemeral = given.ephemeral || cmd.Flags().Changed("forget-after")
 			request, err := given.toRequest(time.Now())
@@ -66,8 +75,11 @@ func inviteAddCommand(use, short string) *cobra.Command {
 				return err
 			}
 			defer hint(cmd, "on the agent's host, run: wgft agent --join STRING")
-			made := map[string]string{"name": args[0], "join": invitation.Reveal()}
-			return show(cmd, made, func(w io.Writer, made map[string]string) { fmt.Fprintln(w, made["join"]) })
+			type invited struct {
+				Name string `json:"name"`
+				Join string `json:"join"`
+			}
+			return show(cmd, invited{args[0], invitation.Reveal()}, func(w io.Writer, made invited) { fmt.Fprintln(w, made.Join) })
 		}),
 	})
 	flags := cmd.Flags()

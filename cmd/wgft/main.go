@@ -69,6 +69,7 @@ status is 0, 1 for a failure, or 2 for a wrong call or config.`,
 	addGroup(root, "Change a running daemon:", append(changes, inviteCommand(), altSpeedCommand(), reloadCommand())...)
 	root.AddCommand(parent(storeCommand()), versionCommand(), holdCommand())
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 100 "))
+	root.SetVersionTemplate(thisBuild().String() + "\n")
 	root.SetFlagErrorFunc(suggestFlag)
 	addCompletions(root)
 	return root

@@ -27,7 +27,7 @@ func peerFileCommand(verb admin.Verb, short string) *cobra.Command {
 	cmd := jsonFlag(changeCommand(config.KindPeer, verb, short, "changed"))
 	plain := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if verb == admin.Set && file == (peerFile{verb: verb}) {
+		if verb == admin.Set && file == (peerFile{verb: verb}) && !wantsJSON(cmd) {
 			return plain(cmd, args)
 		}
 		return withDaemon(file.issue)(cmd, args)
@@ -35,11 +35,10 @@ func peerFileCommand(verb admin.Verb, short string) *cobra.Command {
 	flags := cmd.Flags()
 	if verb == admin.Set {
 		flags.BoolVar(&file.newKey, "new-key", false, "replace the peer's key, and print its new file")
-	} else {
-		_ = flags.MarkHidden("forget-after") // the flag exists
 	}
 	flags.BoolVar(&file.qr, "qr", false, "print the file as a QR code, for a phone")
 	flags.StringVar(&file.image, "qr-png", "", "also write the QR code to this new `file`")
+	cmd.MarkFlagsMutuallyExclusive("qr", "json")
 	return cmd
 }
 
@@ -53,7 +52,7 @@ func (f *peerFile) issue(cmd *cobra.Command, client *admin.Client, args []string
 	case ownKey && (f.newKey || f.qr || f.image != ""):
 		return wrongCallf("--public-key leaves the private key with the peer, so there is no new key and no QR code")
 	case f.verb == admin.Set && !f.newKey:
-		return wrongCallf("vpsd keeps no private key, so a QR code needs --new-key")
+		return wrongCallf("vpsd keeps no private key, so a file, as JSON or as a QR code, needs --new-key")
 	case !ownKey:
 		key = new(tunnel.NewPrivateKey())
 		settings["public_key"] = key.Public().String()
@@ -100,7 +99,7 @@ func (f *peerFile) print(cmd *cobra.Command, name string, profile peers.Profile,
 	type issued struct {
 		Name string `json:"name"`
 		peers.Profile
-		File string `json:"file"`
+		File string `json:"wg_quick"`
 	}
 	shown := text
 	if f.qr {

@@ -23,7 +23,7 @@ func usageCommand() *cobra.Command {
 		Example: `  wgft usage
   wgft usage --by group --period last-month --csv
   wgft usage --from 2030-01-01 --to 2030-01-07 --per day
-  wgft usage --name ann --period today --per hour`,
+  wgft usage --name ann --period day --per hour`,
 		Args: takes(),
 		RunE: withDaemon(func(cmd *cobra.Command, client *admin.Client, _ []string) error {
 			rows, err := client.Usage(cmd.Context(), url.Values{"by": {by}, "name": {name}, "per": {per}, "period": {period}, "from": {from}, "to": {to}})

@@ -19,21 +19,26 @@ func version() string {
 	return release
 }
 
+type build struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func thisBuild() build {
+	return build{version(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+}
+
+func (b build) String() string { return fmt.Sprintf("wgft %s %s %s", b.Version, b.Go, b.Platform) }
+
 func versionCommand() *cobra.Command {
-	type build struct {
-		Version  string `json:"version"`
-		Go       string `json:"go"`
-		Platform string `json:"platform"`
-	}
 	return jsonFlag(&cobra.Command{
 		Use:     "version",
 		Short:   "Print the release and the platform",
 		Example: "  wgft version",
 		Args:    takes(),
 		RunE: run(func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, build{version(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}, func(w io.Writer, b build) {
-				fmt.Fprintln(w, "wgft", b.Version, b.Go, b.Platform)
-			})
+			return show(cmd, thisBuild(), func(w io.Writer, b build) { fmt.Fprintln(w, b) })
 		}),
 	})
 }
