@@ -2,9 +2,11 @@
 // broken one. The hops, in the order in which they are reported:
 //
 //	host       config, descriptors, store
-//	tunnel     endpoint, udp, handshake, mtu, dns
-//	outbound   source, proxy
-//	rule       bind, agent, target
+//	tunnel     endpoint, udp, handshake, mtu, ping, dns
+//	outbound   source, proxy, failover
+//	vpsd       control, publish
+//	panel      poll, report
+//	rule       bind, agent, resolver, target
 //
 // A hop that depends on a broken one is skipped, so the first failure is the one
 // to mend. Probes go only to the addresses that the config names.
@@ -102,7 +104,7 @@ func Examine(ctx context.Context, p Patient, rule string) admin.Diagnosis {
 	return diagnose(slices.Concat(
 		[]*chart{e.checkHost(ctx)},
 		each(ctx, "tunnel", tunnels, e.checkTunnel),
-		each(ctx, "outbound", outbounds, e.checkOutbound),
+		e.checkOutbounds(ctx, outbounds),
 		[]*chart{e.checkVPSD(rule), e.checkPanel(rule)},
 		each(ctx, "rule", rules, e.checkRule),
 	)...)
@@ -158,14 +160,4 @@ func (e *exam) isDead(via string) bool {
 	}
 	uses := e.State.Outbounds[via].Uses()
 	return len(uses) > 0 && !slices.ContainsFunc(uses, func(used string) bool { return !e.isDead(used) })
-}
-
-// sleep reports whether ctx lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -6,11 +6,28 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/explain"
 	"github.com/wgft/wgft/relay"
 )
+
+// checkOutbounds goes in rounds, so that each comes after those that it uses. The config has no cycle.
+func (e *exam) checkOutbounds(ctx context.Context, names []string) (charts []*chart) {
+	for len(names) > 0 {
+		var ready, waiting []string
+		for _, name := range names {
+			if slices.ContainsFunc(e.State.Outbounds[name].Uses(), func(used string) bool { return slices.Contains(names, used) }) {
+				waiting = append(waiting, name)
+			} else {
+				ready = append(ready, name)
+			}
+		}
+		charts, names = append(charts, each(ctx, "outbound", ready, e.checkOutbound)...), waiting
+	}
+	return charts
+}
 
 func (e *exam) checkOutbound(ctx context.Context, c *chart, name string) {
 	switch want := e.State.Outbounds[name]; {

@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	hubTunnel = config.HubTunnel
 	// A peer that has been silent is sent a handshake every 5 s.
 	handshakePatience = 7 * time.Second
 	lookupPatience    = 5 * time.Second
@@ -111,7 +110,7 @@ func (e *exam) checkPeer(ctx context.Context, c *chart, name string, peer tunnel
 	c.ok("udp", "UDP gets through to %s and back", now.Endpoint)
 	c.ok("handshake", "the peer answers; the last handshake was %s ago", age(now.LastHandshake))
 	setting := `set MTU = %d under [Interface] in the tunnel's file, and run "wgft reload"`
-	if e.Status.Joined != nil && name == hubTunnel {
+	if e.Status.Joined != nil && name == config.HubTunnel {
 		setting = "start the agent with --mtu %d"
 	}
 	checkMTU(ctx, c, live.Stack(), want, now.Endpoint, e.pingTargets(name, peer), setting)
@@ -145,7 +144,8 @@ func failHandshake(c *chart, at netip.AddrPort, own tunnel.Config, peer tunnel.P
 func awaitAnswer(ctx context.Context, live *tunnel.Tunnel, key tunnel.PublicKey) bool {
 	before := peerStatus(live, key).Received
 	live.Probe()
-	for sleep(ctx, 50*time.Millisecond) {
+	for ctx.Err() == nil {
+		time.Sleep(50 * time.Millisecond)
 		if live.Silent(); peerStatus(live, key).Received != before { // Silent sends the handshake
 			return true
 		}
