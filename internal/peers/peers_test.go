@@ -17,6 +17,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/wgft/wgft/internal/seeded"
 	"github.com/wgft/wgft/tunnel"
 )
 
@@ -42,7 +43,7 @@ func TestAllocate(t *testing.T) {
 }
 
 func TestAllocateAgreesWithCounting(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		host := func(last int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, 0, byte(last)}) }
 		own := netip.PrefixFrom(host(rapid.IntRange(1, 14).Draw(t, "own")), 28)
 		taken := rapid.SliceOf(rapid.Custom(func(t *rapid.T) netip.Prefix {
