@@ -29,11 +29,18 @@ func coalesce(bufs [][]byte, offset int) (*stack.PacketBuffer, int) {
 		return nil, 1
 	}
 	first, isTCP := asSegment(data)
+	if !isTCP {
+		mendICMPError(data)
+	}
 	count, size := 1, len(data)
 	var claimed uint16
 	for last := first; isTCP && count < len(bufs); count++ {
 		next, ok := asSegment(bufs[count][offset:])
 		if !ok || !last.continuedBy(next) || size+len(next.payload()) > maxCoalesced {
+			break
+		}
+		// Under one checksum for the run, damage to two packets could cancel out.
+		if next.ip.transportSum(header.TCPProtocolNumber) != 0xffff {
 			break
 		}
 		last, size, claimed = next, size+len(next.payload()), checksum.Combine(claimed, ^next.headerSum())
@@ -89,8 +96,8 @@ func (s segment) join(run [][]byte, offset, size int, claimed uint16) buffer.Buf
 	headers := buffer.NewViewWithData(s.ip[:s.headers])
 	ip := plainPacket(headers.AsSlice())
 	ip.sealLength(size)
-	// WireGuard vouches only for the last hop. With this checksum, gVisor's one
-	// pass over the payload verifies every packet of the run.
+	// WireGuard vouches only for the last hop. The other packets have been
+	// verified, so this checksum has gVisor verify the first.
 	tcp := header.TCP(ip.transport())
 	tcp.SetChecksum(0)
 	tcp.SetChecksum(^checksum.Combine(ip.sum(header.TCPProtocolNumber, size), claimed))

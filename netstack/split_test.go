@@ -160,12 +160,32 @@ func FuzzCoalesceUndoesSplit(f *testing.F) {
 		}
 		damaged := packets[random.IntN(len(packets))]
 		damaged[len(damaged)-1] ^= 1 << random.IntN(8)
-		if packet, _ := coalesce(packets, 0); packet != nil {
-			if _, ok := verified(packet); ok {
-				t.Error("a damaged packet was joined under a good checksum")
+		for rest := packets; len(rest) > 0; {
+			packet, n := coalesce(rest, 0)
+			if _, ok := verified(packet); !ok {
+				return
 			}
+			rest = rest[n:]
 		}
+		t.Error("a damaged packet was joined under a good checksum")
 	})
+}
+
+func TestDamageToTwoPacketsOfARunDoesNotCancelOut(t *testing.T) {
+	sent := bytes.Repeat([]byte{1}, 300)
+	for _, damaged := range [][2]int{{0, 1}, {0, 2}, {1, 2}} {
+		packets := plan{flags: 0x10, payload: sent, mss: 100}.slowSplit()
+		last := len(packets[0]) - 1
+		packets[damaged[0]][last]++
+		packets[damaged[1]][last]--
+		for len(packets) > 0 {
+			packet, n := coalesce(packets, 0)
+			if payload, ok := verified(packet); ok && !bytes.Equal(payload, sent[:len(payload)]) {
+				t.Errorf("damage to packets %v passes under a good checksum", damaged)
+			}
+			packets = packets[n:]
+		}
+	}
 }
 
 func FuzzWriteTakesAnyPackets(f *testing.F) {
