@@ -7,11 +7,14 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
+	"unsafe"
 
+	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
@@ -300,7 +303,18 @@ func (c *Conn) applyBuffer(s *socketBuffer) {
 // fitsBuffer reports whether what s holds is within its size.
 func (c *Conn) fitsBuffer(s *socketBuffer) bool {
 	if s == &c.received {
-		return c.Buffered() == 0
+		return c.holdsNoSegments()
 	}
 	return c.endpoint.Readiness(waiter.WritableEvents)&waiter.WritableEvents != 0 && c.state() == tcp.StateEstablished
+}
+
+// receivedMemory is gVisor's count of all the segments that an endpoint holds,
+// which it offers no way to ask for.
+var receivedMemory, _ = reflect.TypeFor[tcp.Endpoint]().FieldByName("rcvMemUsed")
+
+// holdsNoSegments counts those behind a gap too, as Buffered does not. gVisor takes
+// no data while they overfill the buffer, not even what would close the gap.
+func (c *Conn) holdsNoSegments() bool {
+	return receivedMemory.Type == reflect.TypeFor[atomicbitops.Int32]() &&
+		(*atomicbitops.Int32)(unsafe.Add(unsafe.Pointer(c.endpoint.(*tcp.Endpoint)), receivedMemory.Offset)).Load() == 0
 }

@@ -32,7 +32,7 @@ func protocolOf(addr netip.Addr) tcpip.NetworkProtocolNumber {
 	return header.IPv6ProtocolNumber
 }
 
-// toError returns the errno that a kernel would give for err.
+// toError returns the nearest errno that a program would expect of a socket.
 func toError(err tcpip.Error) error {
 	switch err.(type) {
 	case nil:
@@ -45,7 +45,8 @@ func toError(err tcpip.Error) error {
 		return syscall.ECONNABORTED
 	case *tcpip.ErrTimeout:
 		return syscall.ETIMEDOUT
-	case *tcpip.ErrHostUnreachable, *tcpip.ErrHostDown:
+	case *tcpip.ErrHostUnreachable, *tcpip.ErrHostDown,
+		*tcpip.ErrUnknownProtocolOption, *tcpip.ErrNotSupported: // ICMP's "protocol unreachable" and "source route failed"
 		return syscall.EHOSTUNREACH
 	case *tcpip.ErrNetworkUnreachable, *tcpip.ErrNoNet:
 		return syscall.ENETUNREACH

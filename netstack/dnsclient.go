@@ -115,7 +115,20 @@ func (s *Stack) completeReply(ctx context.Context, query *dns.Msg, reply dnsRepl
 		}
 	}
 	if message.Rcode != dns.RcodeSuccess && message.Rcode != dns.RcodeNameError {
-		return nil, fmt.Errorf("answered %s", dns.RcodeToString[message.Rcode])
+		return nil, fmt.Errorf("answered %s%s", dns.RcodeToString[message.Rcode], extendedError(message))
 	}
 	return message, nil
+}
+
+// extendedError names the reply's RFC 8914 code, in brackets. The text beside the
+// code is the server's own, and is left out.
+func extendedError(reply *dns.Msg) string {
+	if options := reply.IsEdns0(); options != nil {
+		for _, option := range options.Option {
+			if why, ok := option.(*dns.EDNS0_EDE); ok && why.InfoCode != dns.ExtendedErrorCodeOther && dns.ExtendedErrorCodeToString[why.InfoCode] != "" {
+				return " (" + strings.ToLower(dns.ExtendedErrorCodeToString[why.InfoCode]) + ")"
+			}
+		}
+	}
+	return ""
 }

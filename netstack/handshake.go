@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/header/parse"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -40,6 +41,9 @@ func (c *Catcher) interceptSYN(s segment) bool {
 	if old := h.endpoint(); old != nil {
 		if old.EndpointState() != tcp.StateTimeWait {
 			return false
+		}
+		if unread, _ := old.GetSockOptInt(tcpip.ReceiveQueueSizeOption); unread > 0 {
+			return true // Abort would discard them; the SYN comes again after timeWait
 		}
 		old.Abort() // gVisor lets only a listener take over such a pair of ports
 	}

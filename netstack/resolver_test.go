@@ -38,6 +38,7 @@ func serveDNS(t *testing.T, w *wire) *atomic.Int32 {
 			reply.Rcode = dns.RcodeNameError
 		case question.Name == "servfail.test.":
 			reply.Rcode = dns.RcodeServerFailure
+			reply.SetEdns0(dnsPayload, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked}}
 		case question.Name == "noaaaa.test." && question.Qtype == dns.TypeAAAA:
 			reply.Id++
 		}
@@ -94,7 +95,7 @@ func TestLookupHost(t *testing.T) {
 	if _, err := w.near.LookupHost(t.Context(), "missing.test"); !errors.As(err, &failure) || !failure.IsNotFound {
 		t.Errorf("a missing name: %v", err)
 	}
-	if _, err := w.near.LookupHost(t.Context(), "servfail.test"); err == nil || !strings.Contains(err.Error(), "192.0.2.1 answered SERVFAIL") {
+	if _, err := w.near.LookupHost(t.Context(), "servfail.test"); err == nil || !strings.Contains(err.Error(), "192.0.2.1 answered SERVFAIL (blocked)") {
 		t.Errorf("a failing server: %v", err)
 	}
 	if _, err := w.far.LookupHost(t.Context(), "localhost"); !errors.Is(err, errNoResolver) {

@@ -40,7 +40,8 @@ const defaultMTU = 1420
 const nicID = 1
 
 // timeWait is short because each entry holds a whole endpoint outside any flow
-// budget; TCP timestamps already reject a closed connection's stray segments.
+// budget. A stray segment does no harm unless it also meets a new connection's
+// random port and falls within its window.
 const timeWait = time.Second
 
 // maxRetransmitWait makes TCP's 15 retransmissions last about as long as its
@@ -166,8 +167,12 @@ func (s *Stack) Update(config Config) {
 	}
 }
 
+// Config returns the stack's present settings. Do not modify its lists.
+func (s *Stack) Config() Config { return *s.config.Load() }
+
 // Device returns the stack's side of the wire: Read gives the packets that the
-// stack sends, and Write delivers packets to it.
+// stack sends, into buffers that must hold the MTU, and Write delivers packets to
+// it, and may overwrite them.
 func (s *Stack) Device() tun.Device { return device{s.link} }
 
 // Reset aborts every TCP connection and listener. Call it a moment before Close,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -47,8 +48,10 @@ func (s *Stack) dialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
 }
 
 func (c *Conn) connect(ctx context.Context, from netip.Addr) error {
-	// gVisor might pick the address of a host that a Catcher stands in for.
-	if c.stack.ports.catcher.Load() != nil {
+	// gVisor would pick the address nearest to the destination, even that of a host
+	// that a Catcher stands in for. With no choice it is left to share its ports.
+	another := func(addr netip.Addr) bool { return addr != from && addr.Is4() == from.Is4() }
+	if c.stack.ports.catcher.Load() != nil || slices.ContainsFunc(c.stack.config.Load().Addresses, another) {
 		if err := c.endpoint.Bind(tcpip.FullAddress{Addr: toAddress(from)}); err != nil {
 			return toError(err)
 		}
