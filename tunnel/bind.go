@@ -17,9 +17,10 @@ import (
 // from the packets' own buffers, allocates nothing for a packet, falls back to
 // fragments on a narrow path, and holds back when wireguard-go is full.
 type bind struct {
-	flight *flightControl
-	stack  *netstack.Stack
-	socket atomic.Pointer[socket]
+	flight  *flightControl
+	stack   *netstack.Stack
+	socket  atomic.Pointer[socket]
+	cookies cookieJar
 
 	mu   sync.Mutex
 	next *socket // for the next Open, which then cannot fail
@@ -120,6 +121,9 @@ func (r *receiver) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (n 
 		d := &r.pending[i]
 		if r.from.remote != d.Remote || r.from.source() != d.Local {
 			r.from = &address{remote: d.Remote, local: d.Local}
+		}
+		if len(d.Payload) == device.MessageCookieReplySize {
+			r.bind.cookies.take(d.Payload)
 		}
 		sizes[i], from[i] = copy(bufs[i], d.Payload), r.from
 	}

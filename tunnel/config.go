@@ -2,11 +2,16 @@ package tunnel
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.zx2c4.com/wireguard/device"
 
 	"github.com/wgft/wgft/netstack"
 )
@@ -34,7 +39,8 @@ type Config struct {
 	// than that makes the tunnel Down, even if its peer still shakes hands.
 	CheckAlive         []netip.Addr
 	CheckAliveInterval time.Duration
-	// MTU is that of the inner link; zero means DefaultMTU.
+	// MTU is that of the inner link, at least 576; zero means DefaultMTU. More than
+	// WireGuard can carry (65472, or 1968 on Windows) means that much.
 	MTU int
 	// ListenPort is the UDP port; zero lets the system choose.
 	ListenPort uint16
@@ -53,6 +59,34 @@ type Peer struct {
 	Endpoint Endpoint
 	// Keepalive is the persistent keepalive interval; zero means off.
 	Keepalive time.Duration
+}
+
+// check refuses what wireguard-go would take only in part: it stops at the first
+// setting that it cannot use, and keeps those before.
+func (c *Config) check() error {
+	const leastMTU, longestKeepalive = 576, math.MaxUint16 * time.Second
+	invalid := func(prefix netip.Prefix) bool { return !prefix.IsValid() }
+	switch {
+	case c.MTU != 0 && c.MTU < leastMTU:
+		return fmt.Errorf("MTU: want at least %d, not %d", leastMTU, c.MTU)
+	case slices.ContainsFunc(c.Addresses, invalid):
+		return errors.New("one of the Addresses is not a valid prefix")
+	case len(c.Peers) > device.MaxPeers:
+		return fmt.Errorf("a tunnel holds at most %d peers, not %d", device.MaxPeers, len(c.Peers))
+	}
+	listed := make(map[PublicKey]bool, len(c.Peers))
+	for _, p := range c.Peers {
+		switch {
+		case listed[p.PublicKey]:
+			return fmt.Errorf("peer %s is listed twice", p.PublicKey)
+		case p.Keepalive < 0 || p.Keepalive > longestKeepalive:
+			return fmt.Errorf("peer %s: want a Keepalive of at most %v, not %v", p.PublicKey, longestKeepalive, p.Keepalive)
+		case slices.ContainsFunc(p.AllowedIPs, invalid):
+			return fmt.Errorf("peer %s: one of its AllowedIPs is not a valid prefix", p.PublicKey)
+		}
+		listed[p.PublicKey] = true
+	}
+	return nil
 }
 
 // Endpoint is where a peer listens.

@@ -2,7 +2,6 @@ package tunnel
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -33,7 +32,7 @@ func (t *Tunnel) searchLocked(ctx context.Context) {
 		t.workers.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 			defer cancel()
-			addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", endpoint.Host)
+			addrs, err := endpoint.resolve(ctx)
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			p.searching = false
@@ -42,6 +41,13 @@ func (t *Tunnel) searchLocked(ctx context.Context) {
 			}
 		})
 	}
+}
+
+func (e Endpoint) resolve(ctx context.Context) ([]netip.Addr, error) {
+	if addr, err := netip.ParseAddr(e.Host); err == nil {
+		return []netip.Addr{addr}, nil // the resolver would drop its zone
+	}
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", e.Host)
 }
 
 // foundLocked points the peer at one of its addresses. One that stays silent for
@@ -79,7 +85,10 @@ func (t *Tunnel) foundLocked(p *peer, addrs []netip.Addr, err error) {
 }
 
 // pointLocked sets where a peer is. Even the same address forgets where the peer
-// roamed to, and the local address that it was reached from.
-func (t *Tunnel) pointLocked(p *peer, address netip.AddrPort) {
-	t.report(t.device.IpcSet(fmt.Sprintf("public_key=%x\nendpoint=%s\n", p.config.PublicKey[:], address)))
+// roamed to, and the local address that it was reached from. IpcSet would also
+// send a handshake, if a packet is waiting.
+func (t *Tunnel) pointLocked(p *peer, to netip.AddrPort) {
+	if wg := t.wireGuardPeer(p); wg != nil {
+		wg.SetEndpointFromPacket(&address{remote: to})
+	}
 }

@@ -29,6 +29,8 @@ const (
 	// tagOffset is where an outbound buffer carries its tag: in the last bytes,
 	// which no packet reaches. wireguard-go encrypts in place.
 	tagOffset = device.MaxMessageSize - 8
+	// maxMTU leaves an encrypted packet short of the tag, and within one UDP datagram.
+	maxMTU = (min(tagOffset, 65507) - device.MessageTransportSize) &^ (device.PaddingMultiple - 1)
 )
 
 // flightControl bounds the packets inside wireguard-go, whose queues hold

@@ -97,6 +97,7 @@ func (t *Tunnel) watch(ctx context.Context) {
 		}
 		last = now
 		t.judgeLocked()
+		t.pursueLocked()
 		t.searchLocked(ctx)
 		t.mu.Unlock()
 		every := watchEvery
@@ -111,8 +112,7 @@ func (t *Tunnel) watch(ctx context.Context) {
 	}
 }
 
-// judgeLocked sees which peers have answered, probes those that have not, and
-// sets the State.
+// judgeLocked sees which peers have answered, and sets the State.
 func (t *Tunnel) judgeLocked() {
 	if t.closed {
 		return
@@ -131,9 +131,6 @@ func (t *Tunnel) judgeLocked() {
 			p.asked.Store(0)
 		}
 		silence := p.silence()
-		if silence >= probeAfter && p.address.IsValid() {
-			t.pursueLocked(p)
-		}
 		if silence >= downAfter && time.Since(status.LastHandshake) >= probeGrace {
 			p.alive = false
 		}

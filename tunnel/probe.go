@@ -57,16 +57,23 @@ func (t *Tunnel) Probe() {
 
 func (p *peer) ignoredProbe() bool { return !p.doubted.IsZero() && time.Since(p.doubted) >= probeWait }
 
-// pursueLocked keeps a silent peer supplied with handshakes.
-func (t *Tunnel) pursueLocked(p *peer) {
-	switch {
-	case p.alive && p.doubted.IsZero():
-		t.probeLocked(p, device.RekeyTimeout) // a one-way stream comes here for ever
-	case p.alive:
-		t.probeLocked(p, 2*probeGap)
-	case time.Since(p.probed) >= probeGap:
-		if wg := t.wireGuardPeer(p); wg != nil {
-			_ = wg.SendHandshakeInitiation(false) // a failure shows as more silence
+// pursueLocked keeps the silent peers supplied with handshakes.
+func (t *Tunnel) pursueLocked() {
+	table := t.peers.Load()
+	if !table.callsUp {
+		return
+	}
+	for _, p := range table.list {
+		switch {
+		case p.silence() < probeAfter || !p.address.IsValid():
+		case p.alive && p.doubted.IsZero():
+			t.probeLocked(p, device.RekeyTimeout) // a one-way stream comes here for ever
+		case p.alive:
+			t.probeLocked(p, 2*probeGap)
+		case time.Since(p.probed) >= probeGap:
+			if wg := t.wireGuardPeer(p); wg != nil {
+				_ = wg.SendHandshakeInitiation(false) // a failure shows as more silence
+			}
 		}
 	}
 }
@@ -87,15 +94,14 @@ func (t *Tunnel) probeLocked(p *peer, gap time.Duration) {
 		return
 	}
 	packet, _ := binary.Append(nil, binary.LittleEndian, message) // its size is fixed
-	var macs device.CookieGenerator
-	macs.Init(device.NoisePublicKey(p.config.PublicKey))
-	macs.AddMacs(packet)
+	t.bind.cookies.sign(p, message.Sender, packet)
 	if wg.SendBuffers([][]byte{packet}) == nil {
 		p.probed = time.Now()
 	}
 }
 
-// callLocked gives up the session with a peer, and starts a new one at once.
+// callLocked gives up the session with a peer, and starts a new one at once. Send
+// no handshake just before: of two within 20 ms, a peer answers only the cancelled one.
 func (t *Tunnel) callLocked(p *peer) {
 	if wg := t.wireGuardPeer(p); wg != nil {
 		wg.ExpireCurrentKeypairs()

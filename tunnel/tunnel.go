@@ -56,9 +56,12 @@ type Tunnel struct {
 	closed bool
 }
 
-// Open starts a tunnel. It fails only if the UDP port cannot be opened as
-// config asks: a peer that cannot be found or reached shows in the State.
+// Open starts a tunnel. It fails only if config is not valid or its UDP port
+// cannot be opened: a peer that cannot be found or reached shows in the State.
 func Open(config Config, options Options) (*Tunnel, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
 	options.Log = cmp.Or(options.Log, zap.NewNop())
 	t := &Tunnel{options: options, config: &Config{}}
 	t.peers.Store(newPeerTable(nil))
@@ -119,6 +122,9 @@ type Change struct {
 
 // Prepare does the part of a change that can fail, and disturbs nothing.
 func (t *Tunnel) Prepare(config Config) (*Change, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change := &Change{tunnel: t, config: config}
@@ -155,6 +161,9 @@ func (t *Tunnel) apply(config *Config, socket *socket) {
 		t.report(t.bind.SetMark(config.FwMark))
 	}
 	if config.PrivateKey != t.config.PrivateKey {
+		// The sessions end in any case. With peers in place, wireguard-go can deadlock
+		// against a handshake, and would not take up one that had the old key.
+		t.applyPeersLocked(nil)
 		t.report(t.device.SetPrivateKey(device.NoisePrivateKey(config.PrivateKey)))
 	}
 	t.stack.Update(t.stackConfig(config))
@@ -178,7 +187,7 @@ func (t *Tunnel) stackConfig(config *Config) netstack.Config {
 	}
 	return netstack.Config{
 		Addresses: addresses,
-		MTU:       cmp.Or(config.MTU, DefaultMTU),
+		MTU:       min(cmp.Or(config.MTU, DefaultMTU), maxMTU),
 		DNS:       config.DNS,
 		Search:    config.Search,
 		HostDNS:   config.HostDNS,
