@@ -45,6 +45,9 @@ func (v View) apply() error {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOTDIR) {
 			continue // nor can the command reach it
 		}
+		if err != nil {
+			return fmt.Errorf("cannot hide %s: %w", path, err)
+		}
 		if workDirErr == nil && strings.HasPrefix(workDir+"/", resolved+"/") {
 			return fmt.Errorf("the working directory is in %s, which is hidden from the command; start in another", path)
 		}
