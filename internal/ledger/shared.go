@@ -2,16 +2,12 @@ package ledger
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/wgft/wgft/internal/statedir"
 	"github.com/wgft/wgft/internal/store"
 	"github.com/wgft/wgft/meter"
 )
@@ -37,15 +33,12 @@ type sharing struct {
 // away. Quotas then count from zero until it is back. What Close cannot record
 // it keeps in file, for the next start.
 func OpenShared(ctx context.Context, s Store, tree *meter.Tree, log *zap.Logger, file string) (*Ledger, error) {
+	kept, err := readKept(file)
+	if err != nil {
+		return nil, err
+	}
 	l := newLedger(s, tree, log)
-	l.shared = &sharing{file: file}
-	text, err := os.ReadFile(file)
-	if err == nil {
-		err = json.Unmarshal(text, &l.shared.kept)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("cannot read the usage that waits in %s; restore the file, or remove it and lose that usage: %w", file, err)
-	}
+	l.shared = &sharing{file: file, kept: kept}
 	if err := l.reload(ctx); err != nil && !errors.Is(err, store.ErrAway) {
 		return nil, err
 	}
@@ -114,10 +107,7 @@ func (l *Ledger) keepUnrecorded() bool {
 		}
 	}
 	l.mu.Unlock()
-	text, err := json.Marshal(batches)
-	if err == nil {
-		err = statedir.WriteFile(l.shared.file, text)
-	}
+	err := writeKept(l.shared.file, batches)
 	if err == nil {
 		l.log.Warn("the store is away, so the last usage waits in " + l.shared.file + " for the next start")
 	}
