@@ -33,6 +33,9 @@ const (
 
 var errSilent = fmt.Errorf("no answer within %v", answerWithin)
 
+// silenceKey finds, in a dial's context, the timer that gives up on the server with errSilent.
+type silenceKey struct{}
+
 var postgres = dialect{
 	goose:  goose.DialectPostgres,
 	now:    `CAST(floor(extract(epoch FROM now())) AS BIGINT)`,
@@ -65,7 +68,13 @@ func OpenPostgres(url, name string, access Access) (*Store, error) {
 		config.RuntimeParams["application_name"] = "wgft"
 	}
 	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interval: time.Second, Count: 5}}
-	config.DialFunc = dialer.DialContext
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		// pgx gives each address its ConnectTimeout, and a dead one must not use up the next one's time.
+		if silence, ok := ctx.Value(silenceKey{}).(*time.Timer); ok {
+			silence.Reset(config.ConnectTimeout + answerWithin)
+		}
+		return dialer.DialContext(ctx, network, address)
+	}
 	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, sessionSettings).Close() }
 	s := &Store{db: stdlib.OpenDB(*config), name: name, sql: postgres, server: &server{config: config, access: access}}
 	s.db.SetMaxOpenConns(maxConnections)

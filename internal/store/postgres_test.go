@@ -1,11 +1,17 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"net"
+	"net/url"
+	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,7 +51,7 @@ func TestANodeThatGoesSilentLosesItsTurn(t *testing.T) {
 }
 
 func TestFailuresAreToldApartAndHideThePassword(t *testing.T) {
-	url := pgtest.NewDatabase(t)
+	database := pgtest.NewDatabase(t)
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { silent.Close() })
@@ -59,12 +65,12 @@ func TestFailuresAreToldApartAndHideThePassword(t *testing.T) {
 		access    Access
 		away      bool
 	}{
-		"wrong password": {strings.Replace(url, pgtest.Password, pgtest.Password+"x", 1), "password authentication failed", ReadWrite, false},
-		"no database":    {strings.Replace(url, "/postgres?", "/other?", 1), `"other" does not exist`, ReadWrite, false},
-		"bad parameter":  {url + "&connect_timeout=soon&password=" + pgtest.Password, "connect_timeout", ReadWrite, false},
-		"no tables":      {url, "no tables", ReadOnly, false},
+		"wrong password": {strings.Replace(database, pgtest.Password, pgtest.Password+"x", 1), "password authentication failed", ReadWrite, false},
+		"no database":    {strings.Replace(database, "/postgres?", "/other?", 1), `"other" does not exist`, ReadWrite, false},
+		"bad parameter":  {database + "&connect_timeout=soon&password=" + pgtest.Password, "connect_timeout", ReadWrite, false},
+		"no tables":      {database, "no tables", ReadOnly, false},
 		"newer":          {newer, "newer release", ReadWrite, false},
-		"stopped":        {strings.Replace(url, "port=5432", "port=5433", 1), "no such file", ReadWrite, true},
+		"stopped":        {strings.Replace(database, "port=5432", "port=5433", 1), "no such file", ReadWrite, true},
 		"silent":         {"postgres://u:" + pgtest.Password + "@" + silent.Addr().String() + "/d?connect_timeout=1", "timeout", ReadWrite, true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -80,4 +86,95 @@ func TestFailuresAreToldApartAndHideThePassword(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A front is a loopback port that leads to a new database.
+type front struct {
+	net.Listener
+	parameters string
+	// loseAnswers cuts a connection once the server has confirmed a commit.
+	loseAnswers atomic.Bool
+}
+
+func newFront(t *testing.T) *front {
+	database, err := url.Parse(pgtest.NewDatabase(t))
+	must(t, err)
+	f := &front{parameters: "sslmode=disable&search_path=" + database.Query().Get("search_path")}
+	f.Listener, err = net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { f.Close() })
+	go func() {
+		for client, err := f.Accept(); err == nil; client, err = f.Accept() {
+			go f.carry(client, filepath.Join(database.Query().Get("host"), ".s.PGSQL.5432"))
+		}
+	}()
+	return f
+}
+
+func (f *front) carry(client net.Conn, socket string) {
+	defer client.Close()
+	server, err := net.Dial("unix", socket)
+	if err != nil {
+		return
+	}
+	go func() {
+		_, _ = io.Copy(server, client) // until either end closes
+		server.Close()
+	}()
+	for answer := make([]byte, 1<<16); ; {
+		n, err := server.Read(answer)
+		if err != nil || f.loseAnswers.Load() && bytes.Contains(answer[:n], []byte("COMMIT")) {
+			return
+		}
+		_, _ = client.Write(answer[:n]) // a failure ends the copy above
+	}
+}
+
+func (f *front) url(hostsBefore string) string {
+	return fmt.Sprintf("postgres://%s:%s@%s%s/postgres?%s", pgtest.User, pgtest.Password, hostsBefore, f.Addr(), f.parameters)
+}
+
+func TestACommitWhoseAnswerIsLost(t *testing.T) {
+	t.Parallel()
+	f := newFront(t)
+	s := openPostgres(t, f.url(""))
+	change(t, s)
+	f.loseAnswers.Store(true)
+	if _, err := tryChange(t, s, entity("user", "a", 0)); !errors.Is(err, ErrInDoubt) {
+		t.Errorf("a change: %v", err)
+	}
+	flush := batch("x", 1, record(0, "a", 1, 2))
+	if err := s.AddTraffic(t.Context(), flush); !errors.Is(err, ErrAway) {
+		t.Errorf("a flush: %v", err)
+	}
+	f.loseAnswers.Store(false)
+	expectTraffic(t, s, 0, 1, "a 1 2")
+	must(t, s.AddTraffic(t.Context(), flush))
+	expectTraffic(t, s, 0, 1, "a 1 2")
+	expectChanges(t, s, Revision{}, true, entity("user", "a", 0))
+}
+
+func TestASilentHostGivesWayToTheNext(t *testing.T) {
+	t.Parallel()
+	f := newFront(t)
+	change(t, openPostgres(t, f.url("")), entity("user", "a", 0))
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer silent.Close()
+	s := openPostgres(t, f.url(silent.Addr().String()+","))
+	s.server.current.Store(true) // as in a node that was running when the host died
+	expectChanges(t, s, Revision{}, true, entity("user", "a", 0))
+}
+
+func TestChangesAreAllowedUnderLogicalReplication(t *testing.T) {
+	s := engines["postgres"](t)()
+	change(t, s)
+	var schema string
+	must(t, s.db.QueryRow(`SELECT current_schema`).Scan(&schema))
+	_, err := s.db.Exec(`CREATE PUBLICATION ` + schema + ` FOR TABLE entities, head, changes, traffic, writers, batches, nodes`)
+	must(t, err)
+	change(t, s, entity("user", "a", 0))
+	must(t, s.AddTraffic(t.Context(), batch("x", 1, record(0, "a", 1, 2))))
+	_, err = s.Heartbeat(t.Context(), Node{Name: "a"}, nil)
+	must(t, err)
 }

@@ -107,11 +107,19 @@ func fileURI(path, options string) string {
 // reader opens the file so that it cannot be changed.
 func (s *Store) reader() (*sql.DB, error) {
 	options := "mode=ro&_pragma=busy_timeout(5000)"
-	if _, err := os.Stat(s.name + "-wal"); errors.Is(err, fs.ErrNotExist) {
+	path, err := filepath.EvalSymlinks(s.name) // the log lies beside a link's target
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(path + "-wal"); errors.Is(err, fs.ErrNotExist) {
 		options += "&immutable=1" // or even a reader leaves side files behind
 	}
-	return sql.Open("sqlite", fileURI(s.name, options))
+	return sql.Open("sqlite", fileURI(path, options))
 }
+
+// Inspect returns the error with which Open would refuse the existing SQLite
+// store at an absolute path. It changes nothing.
+func Inspect(ctx context.Context, path string) error { return (&Store{name: path}).inspect(ctx) }
 
 // inspect checks an existing file.
 func (s *Store) inspect(ctx context.Context) error {
@@ -135,7 +143,8 @@ func (s *Store) inspect(ctx context.Context) error {
 	case format > Format:
 		err = fmt.Errorf("%w, or use another state directory", newer(format))
 	case fault != "":
-		err = fmt.Errorf("%w (%.200q) and was left untouched: restore it from a backup, or move it away to start empty", ErrDamaged, fault)
+		// SQLite would replay a log that is left behind onto the backup.
+		err = fmt.Errorf("%w (%.200q) and was left untouched: restore it from a backup, or move it away to start empty; in either case move any -wal file beside it away too", ErrDamaged, fault)
 	}
 	return s.describe("open", err)
 }

@@ -22,17 +22,64 @@ func fixture(t *testing.T, format int) string {
 	return path
 }
 
+// The daemon's tests check what the entities mean.
 func TestEveryFormatStillOpens(t *testing.T) {
 	for format := 1; format <= Format; format++ {
 		s := open(t, fixture(t, format))
-		entities := since(t, s, Revision{}).Entities
-		want := []Entity{{"group", "ci", 0, `{"rate":"100Mbit"}`}, {"user", "alice", 0, `{"group":"ci"}`}}
-		if !reflect.DeepEqual(entities, want) {
-			t.Errorf("format %d: entities = %+v", format, entities)
+		kinds := map[string]int{}
+		for _, e := range since(t, s, Revision{}).Entities {
+			kinds[e.Kind]++
+		}
+		if got := fmt.Sprint(kinds); got != "map[group:2 hub:1 invite:3 peer:2 route:2 rule:5 user:3]" {
+			t.Errorf("format %d: the entities are %s", format, got)
+		}
+
+		var last Revision
+		must(t, s.db.QueryRow(`SELECT revision - 1, parent FROM changes ORDER BY revision DESC`).Scan(&last.number, &last.stamp))
+		expectChanges(t, s, last, false, gone("user", "removed"))
+
+		news, _, err := s.News(t.Context(), "self", nil)
+		if must(t, err); len(news[at(0)]) != 3 || len(news[at(1)]) != 2 {
+			t.Errorf("format %d: the news is %v", format, news)
 		}
 		must(t, s.AddTraffic(t.Context(), batch("fixture", 1, record(0, "alice", 999, 999))))
 		must(t, s.AddTraffic(t.Context(), batch("fixture", 2, record(0, "alice", 1, 1))))
-		expectTraffic(t, s, 0, 24, "alice 301 5000000001", "bob 7 9")
+		expectTraffic(t, s, 0, 24, " 307 5000000009", "alice 301 5000000001", "ci 300 5000000000", "zoë 7 9")
+
+		_, err = s.db.Exec(`UPDATE nodes SET seen_at = unixepoch()`)
+		must(t, err)
+		nodes, err := s.Heartbeat(t.Context(), Node{Name: "new"}, nil)
+		if must(t, err); len(nodes) != 2 || fmt.Sprint(nodes[0].Name, nodes[0].Endpoint, nodes[0].Version, nodes[0].Agents) != "frafra.example:518201.0.0[0123456789abcdef]" {
+			t.Errorf("format %d: the nodes are %+v", format, nodes)
+		}
+	}
+}
+
+// A migration that is edited after its release would never reach the stores that exist.
+func TestEveryFormatUpgradesToTheSchemaOfANewStore(t *testing.T) {
+	schema := func(s *Store) (text string) {
+		must(t, s.db.QueryRow(`SELECT group_concat(sql, ';' ORDER BY name) FROM sqlite_schema WHERE tbl_name <> $1`, formatTable).Scan(&text))
+		return strings.Join(strings.Fields(text), " ")
+	}
+	want := schema(engines["sqlite"](t)())
+	for format := 1; format <= Format; format++ {
+		if got := schema(open(t, fixture(t, format))); got != want {
+			t.Errorf("format %d becomes\n%s\nand a new store is\n%s", format, got, want)
+		}
+	}
+}
+
+func TestAReaderFindsTheLogOfALinkedStore(t *testing.T) {
+	path, link := fixture(t, Format), filepath.Join(t.TempDir(), "link.db")
+	if err := os.Symlink(path, link); err != nil {
+		t.Skip(err)
+	}
+	want := change(t, open(t, path), entity("user", "only in the log", 0))
+	reader, err := Open(t.Context(), link, ReadOnly)
+	must(t, err)
+	defer reader.Close()
+	if got := since(t, reader, Revision{}).To; got != want {
+		t.Errorf("it reads revision %d, want %d", got.number, want.number)
 	}
 }
 

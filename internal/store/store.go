@@ -95,7 +95,9 @@ func (s *Store) begin(ctx context.Context, options *sql.TxOptions) (tx *sql.Tx, 
 			return nil, nil, err
 		}
 		// However long the work may take, a server that is there answers BEGIN at once.
-		defer time.AfterFunc(answerWithin, func() { cancel(errSilent) }).Stop()
+		silence := time.AfterFunc(answerWithin, func() { cancel(errSilent) })
+		defer silence.Stop()
+		ctx = context.WithValue(ctx, silenceKey{}, silence)
 	}
 	if tx, err = s.db.BeginTx(ctx, options); err != nil {
 		if errors.Is(context.Cause(ctx), errSilent) {

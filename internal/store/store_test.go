@@ -110,6 +110,11 @@ func TestRetriedBatchCountsOnce(t *testing.T) {
 		expectTraffic(t, s, 0, 2, "a 111 1099511627776", "b 55 66")
 		expectTraffic(t, s, 0, 1, "a 11 1099511627776")
 		expectTraffic(t, s, 2, 3)
+		for _, name := range []string{"a\x00", "\xff"} {
+			if usage, _, err := s.Traffic(t.Context(), meter.Account{Kind: meter.KindUser, Name: name}, at(0), at(2), ""); usage != nil || err != nil {
+				t.Errorf("user %q has %v, %v", name, usage, err)
+			}
+		}
 		if _, batch, err := s.Traffic(t.Context(), meter.Account{}, monday, monday, "x"); batch != 2 || err != nil {
 			t.Errorf("last batch = %d, %v", batch, err)
 		}

@@ -6,7 +6,9 @@ import (
 	"database/sql"
 	"errors"
 	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/wgft/wgft/meter"
 )
@@ -19,7 +21,8 @@ const (
 	writerMemory = 400 * 24 * time.Hour
 )
 
-// Record is payload that an account moved in the hour that starts at Hour.
+// Record is payload that an account moved in the hour that starts at Hour. The
+// account's name must be UTF-8 without NUL, as PostgreSQL holds no other.
 type Record struct {
 	Hour time.Time
 	meter.Usage
@@ -88,6 +91,9 @@ func (s *Store) Traffic(ctx context.Context, only meter.Account, from, to time.T
 		if only == (meter.Account{}) {
 			usage, err = sumTraffic(ctx, tx, from, to)
 			return err
+		}
+		if !utf8.ValidString(only.Name) || strings.Contains(only.Name, "\x00") {
+			return nil // no account has such a name, and PostgreSQL would refuse the query
 		}
 		// Stepping from hour to hour along the primary key spares both a scan and an index for flushes to keep.
 		usage, err = collect(ctx, tx, usageFields, `

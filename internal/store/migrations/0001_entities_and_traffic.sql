@@ -10,11 +10,13 @@ CREATE TABLE entities (
 );
 
 -- One row: the revision of the entities. Whoever changes them locks it first.
+-- It has a key because logical replication forbids updates to a table without one.
 CREATE TABLE head (
+    id       BIGINT NOT NULL PRIMARY KEY CHECK (id = 1),
     revision BIGINT NOT NULL,
     stamp    TEXT   NOT NULL
 );
-INSERT INTO head (revision, stamp) VALUES (0, '');
+INSERT INTO head (id, revision, stamp) VALUES (1, 0, '');
 
 -- What each recent revision touched, and the stamp of the revision before it.
 CREATE TABLE changes (
