@@ -153,9 +153,12 @@ func toNode(value any) *node {
 		}
 		return table
 	case []any:
-		list := &node{kind: listNode}
-		for _, item := range value {
-			list.items = append(list.items, toNode(item))
+		if len(value) > maxList { // which decode refuses by its length alone
+			return &node{kind: listNode, items: slices.Repeat([]*node{{}}, len(value))}
+		}
+		list := &node{kind: listNode, items: make([]*node, len(value))}
+		for i, item := range value {
+			list.items[i] = toNode(item)
 		}
 		return list
 	case float64:

@@ -52,6 +52,7 @@ func TestTheShortCutForAUserKeepsToTheLimit(t *testing.T) {
 func TestSettingsOfTheAPIHaveTheLimitsOfAFile(t *testing.T) {
 	for want, e := range map[string]Entity{
 		"limit of 1024":       {KindPeer, "a", Settings{"addresses": make([]any, maxShortList+1)}},
+		"limit of 500000":     {KindRoute, "a", Settings{"to": make([]any, maxList+1)}},
 		"limit of 4096 bytes": {KindUser, "a", Settings{"password": strings.Repeat("a", maxText+1)}},
 		"at most 255 bytes":   {KindUser, "a", Settings{"password": strings.Repeat("a", maxPassword+1)}},
 	} {
