@@ -4,7 +4,6 @@ import (
 	"bytes"
 
 	"gvisor.dev/gvisor/pkg/buffer"
-	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 )
@@ -32,28 +31,26 @@ func coalesce(bufs [][]byte, offset int) (*stack.PacketBuffer, int) {
 	if !isTCP {
 		mendICMPError(data)
 	}
+	// WireGuard vouches only for the last hop. Each packet is verified by itself, since
+	// under one checksum for the run, damage to two of them could cancel out.
+	verified := isTCP && first.intact()
 	count, size := 1, len(data)
-	var claimed uint16
-	for last := first; isTCP && count < len(bufs); count++ {
+	for last := first; verified && count < len(bufs); count++ {
 		next, ok := asSegment(bufs[count][offset:])
-		if !ok || !last.continuedBy(next) || size+len(next.payload()) > maxCoalesced {
+		if !ok || !last.continuedBy(next) || size+len(next.payload()) > maxCoalesced || !next.intact() {
 			break
 		}
-		// Under one checksum for the run, damage to two packets could cancel out.
-		if next.ip.transportSum(header.TCPProtocolNumber) != 0xffff {
-			break
-		}
-		last, size, claimed = next, size+len(next.payload()), checksum.Combine(claimed, ^next.headerSum())
+		last, size = next, size+len(next.payload())
 	}
 
 	var contents buffer.Buffer
 	if count == 1 {
 		contents = buffer.MakeWithData(data)
 	} else {
-		contents = first.join(bufs[:count], offset, size, checksum.Combine(claimed, ^first.headerSum()))
+		contents = first.join(bufs[:count], offset, size)
 	}
 	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: contents})
-	packet.NetworkProtocolNumber = protocol
+	packet.NetworkProtocolNumber, packet.RXChecksumValidated = protocol, verified
 	return packet, count
 }
 
@@ -77,15 +74,10 @@ func asSegment(data []byte) (segment, bool) {
 
 func (s segment) payload() []byte { return s.ip[s.headers:] }
 
-// headerSum sums all that the checksum covers but the payload. In an intact
-// segment it is the complement of the payload's sum.
-func (s segment) headerSum() uint16 {
-	return s.ip[:s.headers].sum(header.TCPProtocolNumber, len(s.ip))
-}
+func (s segment) intact() bool { return s.ip.transportSum(header.TCPProtocolNumber) == 0xffff }
 
-// join makes one packet of size bytes from a run that s begins. claimed is the
-// sum that the run's checksums claim for its payload.
-func (s segment) join(run [][]byte, offset, size int, claimed uint16) buffer.Buffer {
+// join makes one packet of size bytes from a run that s begins. It has no TCP checksum.
+func (s segment) join(run [][]byte, offset, size int) buffer.Buffer {
 	payload := buffer.NewViewSize(size - s.headers)
 	rest := payload.AsSlice()
 	for _, next := range run {
@@ -94,25 +86,17 @@ func (s segment) join(run [][]byte, offset, size int, claimed uint16) buffer.Buf
 	// The headers get a block of their own, since gVisor copies the whole block
 	// that holds them.
 	headers := buffer.NewViewWithData(s.ip[:s.headers])
-	ip := plainPacket(headers.AsSlice())
-	ip.sealLength(size)
-	// WireGuard vouches only for the last hop. The other packets have been
-	// verified, so this checksum has gVisor verify the first.
-	tcp := header.TCP(ip.transport())
-	tcp.SetChecksum(0)
-	tcp.SetChecksum(^checksum.Combine(ip.sum(header.TCPProtocolNumber, size), claimed))
-
+	plainPacket(headers.AsSlice()).sealLength(size)
 	joined, tail := buffer.MakeWithView(headers), buffer.MakeWithView(payload)
 	joined.Merge(&tail)
 	return joined
 }
 
 // continuedBy reports whether next carries the bytes after s and says nothing
-// else new. PSH may differ, since gVisor delivers at once either way. Sums add up
-// only at even offsets.
+// else new. PSH may differ, since gVisor delivers at once either way.
 func (s segment) continuedBy(next segment) bool {
 	const ports, ackAndOffset, options = 4, 8, header.TCPMinimumSize
-	return len(s.payload()) > 0 && len(s.payload())%2 == 0 && len(next.payload()) > 0 &&
+	return len(s.payload()) > 0 && len(next.payload()) > 0 &&
 		s.tcp.Flags()&^header.TCPFlagPsh == header.TCPFlagAck &&
 		next.tcp.Flags()&^header.TCPFlagPsh == header.TCPFlagAck &&
 		next.tcp.SequenceNumber() == s.tcp.SequenceNumber()+uint32(len(s.payload())) &&

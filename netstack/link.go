@@ -25,12 +25,15 @@ const batchSize = 128
 // It has no goroutine of its own. Its two faces are separate types because both
 // interfaces have an MTU and a Close, with different signatures.
 type link struct {
-	queue      *fairQueue
-	acks       *ackDelayer
-	ports      *udpPorts
-	mtu        atomic.Uint32
-	narrow     narrowing
-	dispatcher atomic.Pointer[stack.NetworkDispatcher]
+	queue    *fairQueue
+	acks     *ackDelayer
+	ports    *udpPorts
+	mtu      atomic.Uint32
+	narrow   narrowing
+	attached atomic.Bool
+	// Packets go straight to these. By way of its NIC, gVisor would forget that a
+	// packet has been verified, and sum it again.
+	ipv4, ipv6 stack.NetworkEndpoint
 
 	readMu   sync.Mutex
 	splitter splitter
@@ -119,8 +122,7 @@ func (d device) Read(bufs [][]byte, sizes []int, offset int) (int, error) {
 
 // Write delivers packets to the stack. Several goroutines may call it at once.
 func (d device) Write(bufs [][]byte, offset int) (int, error) {
-	dispatcher := d.dispatcher.Load()
-	if dispatcher == nil {
+	if !d.attached.Load() {
 		return 0, os.ErrClosed
 	}
 	if mtu := d.narrow.current(); mtu > 0 {
@@ -133,13 +135,21 @@ func (d device) Write(bufs [][]byte, offset int) (int, error) {
 		if n == 0 {
 			var packet *stack.PacketBuffer
 			if packet, n = coalesce(rest, offset); packet != nil {
-				(*dispatcher).DeliverNetworkPacket(packet.NetworkProtocolNumber, packet)
-				packet.DecRef()
+				d.deliver(packet)
 			}
 		}
 		rest = rest[n:]
 	}
 	return len(bufs), nil
+}
+
+func (l *link) deliver(packet *stack.PacketBuffer) {
+	defer packet.DecRef()
+	if packet.NetworkProtocolNumber == header.IPv4ProtocolNumber {
+		l.ipv4.HandlePacket(packet)
+	} else {
+		l.ipv6.HandlePacket(packet)
+	}
 }
 
 // A sender is what the link knows of one TCP connection. It rides on that
@@ -187,11 +197,7 @@ func understateWindow(buffer *stack.PacketBuffer) {
 }
 
 func (e linkEndpoint) Attach(dispatcher stack.NetworkDispatcher) {
-	if dispatcher == nil {
-		e.dispatcher.Store(nil)
-		return
-	}
-	e.dispatcher.Store(&dispatcher)
+	e.attached.Store(dispatcher != nil)
 }
 
 // SupportedGSO makes gVisor hand over whole 64 KiB segments, so that it does its
@@ -200,7 +206,7 @@ func (linkEndpoint) SupportedGSO() stack.SupportedGSO { return stack.HostGSOSupp
 func (linkEndpoint) GSOMaxSize() uint32               { return 1 << 16 }
 
 func (e linkEndpoint) MTU() uint32                                { return e.mtu.Load() }
-func (e linkEndpoint) IsAttached() bool                           { return e.dispatcher.Load() != nil }
+func (e linkEndpoint) IsAttached() bool                           { return e.attached.Load() }
 func (linkEndpoint) SetMTU(uint32)                                {}
 func (linkEndpoint) MaxHeaderLength() uint16                      { return 0 }
 func (linkEndpoint) LinkAddress() tcpip.LinkAddress               { return "" }

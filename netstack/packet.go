@@ -59,14 +59,9 @@ func (p plainPacket) ends() (source, destination netip.AddrPort) {
 // transportSum sums the pseudo-header and the transport bytes. It is 0xffff for
 // a packet whose checksum is right.
 func (p plainPacket) transportSum(protocol tcpip.TransportProtocolNumber) uint16 {
-	return p.sum(protocol, len(p))
-}
-
-// sum is transportSum for as much as p holds of a packet of size bytes.
-func (p plainPacket) sum(protocol tcpip.TransportProtocolNumber, size int) uint16 {
 	// The addresses lie right before the transport header, so one pass sums both.
 	summed := p[p.headerLength()-len(p.addresses()):]
-	return checksum.Checksum(summed, checksum.Combine(uint16(protocol), uint16(size-p.headerLength())))
+	return checksum.Checksum(summed, checksum.Combine(uint16(protocol), uint16(len(p)-p.headerLength())))
 }
 
 // sealLength writes the packet's size into the IP header, and IPv4's header checksum.

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"gvisor.dev/gvisor/pkg/buffer"
-	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 )
 
@@ -122,14 +121,14 @@ func FuzzSplitMatchesItsSlowTwin(f *testing.F) {
 	})
 }
 
-// verified returns the payload of a coalesced packet, if its checksum is right.
+// verified returns the payload of a coalesced packet, if gVisor would take it.
 func verified(packet *stack.PacketBuffer) ([]byte, bool) {
 	defer packet.DecRef()
 	whole, ok := asSegment(packet.Data().AsRange().ToSlice())
 	if !ok {
 		return nil, false
 	}
-	return whole.payload(), whole.ip.transportSum(header.TCPProtocolNumber) == 0xffff
+	return whole.payload(), packet.RXChecksumValidated || whole.intact()
 }
 
 func FuzzCoalesceUndoesSplit(f *testing.F) {
@@ -152,7 +151,7 @@ func FuzzCoalesceUndoesSplit(f *testing.F) {
 		if !bytes.Equal(got, p.payload) {
 			t.Fatal("the payload differs")
 		}
-		if p.mss%2 != 0 || p.flags&0x01 != 0 || len(p.payload) == 0 {
+		if p.flags&0x01 != 0 || len(p.payload) == 0 {
 			return
 		}
 		if runs != 1 {

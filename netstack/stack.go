@@ -139,7 +139,14 @@ func (s *Stack) start() tcpip.Error {
 		{Destination: header.IPv4EmptySubnet, NIC: nicID},
 		{Destination: header.IPv6EmptySubnet, NIC: nicID},
 	})
-	return s.gvisor.CreateNIC(nicID, linkEndpoint{s.link})
+	err := s.gvisor.CreateNIC(nicID, linkEndpoint{s.link})
+	if err == nil {
+		s.link.ipv4, err = s.gvisor.GetNetworkEndpoint(nicID, ipv4.ProtocolNumber)
+	}
+	if err == nil {
+		s.link.ipv6, err = s.gvisor.GetNetworkEndpoint(nicID, ipv6.ProtocolNumber)
+	}
+	return err
 }
 
 // Update changes the stack in place. Flows on addresses that stay are untouched.
