@@ -166,3 +166,14 @@ func TestTheStateDirectoryIsPrivateAndHasOneDaemon(t *testing.T) {
 	wantError(t, err, "another wgft is running")
 	g.Status() // the first still has its socket
 }
+
+func TestUsageThatWaitsForAnotherStoreIsKeptAndNamed(t *testing.T) {
+	t.Parallel()
+	hub := startHub(t, "")
+	file := hub.daemon.disk.storeFile(usageSuffix + "0123abcd")
+	hub.Must(os.WriteFile(file, []byte("{}"), 0o600))
+	hub.restart()
+	hub.Await("the warning", func(admin.Status) bool { return strings.Contains(hub.Stderr.String(), file+" holds usage") })
+	_, err := os.Stat(file)
+	hub.Must(err)
+}

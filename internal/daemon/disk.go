@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +20,11 @@ import (
 	"github.com/wgft/wgft/meter"
 )
 
-const flushTimeout = 5 * time.Second
+const (
+	flushTimeout = 5 * time.Second
+	// usageSuffix names the usage that a fleet's node could not record before it stopped.
+	usageSuffix = ".usage-"
+)
 
 // disk is what lives in the state directory. In a daemon that runs without
 // one, every field is zero; there is then no admin API to ask for them.
@@ -55,16 +61,33 @@ func (k *disk) open(ctx context.Context, options Options, url config.StoreURL, t
 		return err
 	}
 	k.refusals = refusallog.RotatedFile(k.dir.RefusalLog())
+	waiting := k.storeFile(usageSuffix + url.Hash())
+	for _, file := range k.filesByURL(usageSuffix) {
+		if file != waiting {
+			log.Warn(file + " holds usage for another store, which is not billed here; start once with that store's URL, or remove the file")
+		}
+	}
 	if url.IsZero() {
 		k.ledger, err = ledger.Open(ctx, k.store, tree, log)
 	} else {
-		k.ledger, err = ledger.OpenShared(ctx, k.store, tree, log, k.storeFile(".usage-"+url.Hash()))
+		k.ledger, err = ledger.OpenShared(ctx, k.store, tree, log, waiting)
 	}
 	return err
 }
 
 func (k *disk) storeFile(suffix string) string {
 	return filepath.Join(k.dir.Path, store.FileName+suffix)
+}
+
+// filesByURL returns the files that are named with suffix and the hash of any store's URL.
+func (k *disk) filesByURL(suffix string) (files []string) {
+	entries, _ := os.ReadDir(k.dir.Path) // it has just been written to
+	for _, entry := range entries {
+		if hash, ok := strings.CutPrefix(entry.Name(), store.FileName+suffix); ok && !strings.ContainsAny(hash, "-.") {
+			files = append(files, filepath.Join(k.dir.Path, entry.Name()))
+		}
+	}
+	return files
 }
 
 func (k *disk) claim(options Options) (err error) {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/wgft/wgft/internal/store"
 )
@@ -40,7 +37,7 @@ func (d *Daemon) startFromFleet(ctx context.Context, all store.Changes, failure 
 		return all, nil
 	}
 	// To go on would make a new key, and shut out every peer of the old one.
-	for _, file := range append([]string{d.disk.storeFile("")}, d.mirrorFiles()...) {
+	for _, file := range append([]string{d.disk.storeFile("")}, d.disk.filesByURL(mirrorSuffix)...) {
 		if holdsEntities(ctx, file) {
 			return all, fmt.Errorf("store %s is empty, and this node has a key and peers in %s; bring them along with \"wgft store copy %[2]s URL\", or move that file away to start anew", d.disk.url, file)
 		}
@@ -56,16 +53,6 @@ func (d *Daemon) openMirror(ctx context.Context, file string) (_ store.Changes, 
 		return store.Changes{}, err
 	}
 	return d.disk.mirror.Changes(ctx, store.Revision{})
-}
-
-func (d *Daemon) mirrorFiles() (files []string) {
-	entries, _ := os.ReadDir(d.disk.dir.Path) // it has just been written to
-	for _, entry := range entries {
-		if hash, ok := strings.CutPrefix(entry.Name(), store.FileName+mirrorSuffix); ok && !strings.Contains(hash, "-") {
-			files = append(files, filepath.Join(d.disk.dir.Path, entry.Name()))
-		}
-	}
-	return files
 }
 
 func holdsEntities(ctx context.Context, file string) bool {

@@ -51,7 +51,7 @@ func (d *Daemon) readStored(ctx context.Context) (storedEntities, error) {
 	all, err := d.disk.store.Changes(ctx, store.Revision{})
 	if !d.disk.url.IsZero() {
 		all, err = d.startFromFleet(ctx, all, err)
-	} else if mirrors := d.mirrorFiles(); len(mirrors) > 0 {
+	} else if mirrors := d.disk.filesByURL(mirrorSuffix); len(mirrors) > 0 {
 		d.log.Warn("no store is set, so this node runs alone, though it was in a fleet; set store or WGFT_STORE, or remove " + mirrors[0])
 	}
 	if err != nil {

@@ -276,34 +276,3 @@ func TestDNSAnswersSurviveARestart(t *testing.T) {
 	hub.Must(os.WriteFile(file, []byte("[{"), 0o600))
 	hub.Must(hub.run(nil))
 }
-
-// BenchmarkAddPeer adds one peer beside others, each with a user of its own.
-func BenchmarkAddPeer(b *testing.B) {
-	for _, others := range []int{0, 100, 1000} {
-		b.Run(fmt.Sprint(others), func(b *testing.B) {
-
-			d, err := Start(b.Context(), Options{
-				Load: config.Arguments{Role: config.VPSD, Endpoint: "127.0.0.1:0"}.Load, StateDir: b.TempDir(), Stderr: new(gatewaytest.Output),
-			})
-			if err != nil {
-				b.Fatal(err)
-			}
-			defer d.Stop(b.Context()) //nolint:errcheck // nothing is measured by then
-			change := func(verb admin.Verb, name string) {
-				entity := config.Entity{Kind: config.KindPeer, Name: name, Settings: config.Settings{"public_key": newKey().String()}}
-				if _, err := d.Change(b.Context(), admin.Change{Verb: verb, Entity: entity}); err != nil {
-					b.Fatal(err)
-				}
-			}
-			for i := range others {
-				change(admin.Add, fmt.Sprint("peer", i))
-			}
-			for b.Loop() {
-				change(admin.Add, "one-more")
-				b.StopTimer()
-				change(admin.Remove, "one-more")
-				b.StartTimer()
-			}
-		})
-	}
-}
