@@ -1,10 +1,15 @@
 package proxyrelay
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
+	"net/http/httputil"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/wgft/wgft/internal/socks5"
@@ -21,7 +26,7 @@ type translation struct {
 
 var (
 	forbidden = translation{socks5.NotAllowed, http.StatusForbidden, "http_request_denied"}
-	overLimit = translation{socks5.NotAllowed, http.StatusTooManyRequests, "http_request_denied"}
+	overLimit = translation{socks5.NotAllowed, http.StatusTooManyRequests, "http_request_error"}
 	full      = translation{socks5.GeneralFailure, http.StatusServiceUnavailable, "connection_limit_reached"}
 
 	translations = map[policy.Reason]translation{
@@ -31,7 +36,7 @@ var (
 		policy.UserSources:  overLimit,
 		policy.Quota:        overLimit,
 		policy.Protected:    {socks5.NotAllowed, http.StatusForbidden, "destination_ip_prohibited"},
-		policy.AuthFailed:   {socks5.NotAllowed, http.StatusProxyAuthRequired, "http_request_denied"},
+		policy.AuthFailed:   {socks5.NotAllowed, http.StatusProxyAuthRequired, "http_request_error"},
 		relay.TunnelDown:    {socks5.NetworkUnreachable, http.StatusServiceUnavailable, "destination_unavailable"},
 		relay.ResolveFailed: {socks5.HostUnreachable, http.StatusBadGateway, "dns_error"},
 		relay.Refused:       {socks5.ConnectionRefused, http.StatusBadGateway, "connection_refused"},
@@ -41,22 +46,28 @@ var (
 	}
 )
 
-func translate(reason policy.Reason) translation {
-	if t, ok := translations[reason]; ok {
-		return t
-	}
-	if reason.Kind() != "" {
+// translate looks at the cause too, where a protocol has a word for it.
+func translate(reason policy.Reason, cause error) translation {
+	t, listed := translations[reason]
+	lookup, _ := errors.AsType[net.Error](cause)
+	switch {
+	case !listed && reason.Kind() != "":
 		return forbidden
+	case !listed:
+		return full // the Pool's reasons and the queue's
+	case reason == relay.Unreachable && errors.Is(cause, syscall.ENETUNREACH):
+		t.code = socks5.NetworkUnreachable
+	case reason == relay.ResolveFailed && lookup != nil && lookup.Timeout():
+		t.status, t.proxyError = http.StatusGatewayTimeout, "dns_timeout"
+	case errors.Is(cause, errURLTooLong):
+		t.status = http.StatusRequestURITooLong
+	case errors.Is(cause, errHeadTooLarge):
+		t.status = http.StatusRequestHeaderFieldsTooLarge
 	}
-	return full // the Pool's reasons and the queue's
+	return t
 }
 
-func socksCode(refusal *relay.Refusal) socks5.Code {
-	if refusal.Reason == relay.Unreachable && errors.Is(refusal, syscall.ENETUNREACH) {
-		return socks5.NetworkUnreachable
-	}
-	return translate(refusal.Reason).code
-}
+func socksCode(refusal *relay.Refusal) socks5.Code { return translate(refusal.Reason, refusal).code }
 
 // An httpAnswer is a response that the proxy itself makes.
 type httpAnswer struct {
@@ -66,28 +77,54 @@ type httpAnswer struct {
 }
 
 func refusalAnswer(refusal *relay.Refusal) httpAnswer {
-	return reasonAnswer(refusal.Reason, refusal.Public())
+	return reasonAnswer(refusal.Reason, refusal, refusal.Public())
 }
 
-func reasonAnswer(reason policy.Reason, sentence string) httpAnswer {
-	t := translate(reason)
+func reasonAnswer(reason policy.Reason, cause error, sentence string) httpAnswer {
+	t := translate(reason, cause)
 	if reason == policy.AuthFailed {
 		sentence = "this proxy needs a right user name and password" // one answer for every way to be wrong
 	}
-	answer := newAnswer(t.status, fmt.Sprintf("%s; details=%q", t.proxyError, reason), sentence)
+	answer := errorAnswer(t.status, fmt.Sprintf("%s; details=%q", t.proxyError, reason), sentence)
 	if reason == policy.AuthFailed {
 		answer.header.Set("Proxy-Authenticate", `Basic realm="wgft", charset="UTF-8"`)
 	}
 	return answer
 }
 
-func newAnswer(status int, proxyError, sentence string) httpAnswer {
-	body := "wgft: " + sentence + "\n"
+func errorAnswer(status int, proxyError, sentence string) httpAnswer {
+	return newAnswer(status, proxyError, "text/plain; charset=utf-8", "wgft: "+sentence+"\n")
+}
+
+// finalAnswer is for a TRACE or OPTIONS that may go no further (RFC 9110, 7.6.2).
+func finalAnswer(request *http.Request) httpAnswer {
+	var reflected []byte
+	if request.Method == http.MethodTrace {
+		request = request.Clone(request.Context())
+		for _, secret := range []string{"Authorization", "Proxy-Authorization", "Cookie"} {
+			request.Header.Del(secret)
+		}
+		reflected, _ = httputil.DumpRequest(request, false) // only a body can fail
+	}
+	return newAnswer(http.StatusOK, "proxy_internal_response", "message/http", string(reflected))
+}
+
+func newAnswer(status int, proxyError, contentType, body string) httpAnswer {
 	return httpAnswer{status, http.Header{
 		"Proxy-Status":           {"wgft; error=" + proxyError},
-		"Content-Type":           {"text/plain; charset=utf-8"},
+		"Content-Type":           {contentType},
 		"Content-Length":         {strconv.Itoa(len(body))},
 		"X-Content-Type-Options": {"nosniff"},
 		"Cache-Control":          {"no-store"},
 	}, body}
+}
+
+func (a httpAnswer) encode(request *http.Request, last bool) []byte {
+	response := http.Response{
+		ProtoMajor: 1, ProtoMinor: 1, StatusCode: a.status, Header: a.header, Request: request, Close: last,
+		Body: io.NopCloser(strings.NewReader(a.body)), ContentLength: int64(len(a.body)),
+	}
+	var encoded bytes.Buffer
+	_ = response.Write(&encoded) // nothing here can fail
+	return encoded.Bytes()
 }

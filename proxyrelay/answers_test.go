@@ -3,6 +3,7 @@ package proxyrelay
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"syscall"
@@ -51,11 +52,11 @@ func TestEachRefusalIsAnsweredInEachProtocol(t *testing.T) {
 			gate := meter.NewGate(context.Background(), g.tree.User("al"))
 			gate.Charge(meter.Up, 1)
 			gate.Close()
-		}, 2, 429, "http_request_denied"},
+		}, 2, 429, "http_request_error"},
 		{policy.UserFlows, "far.test:7", func(g *gateway) {
 			g.setUser(policy.User{Name: "al", MaxFlows: 1})
 			g.open(viaSOCKS, "al", "far.test:7")
-		}, 2, 429, "http_request_denied"},
+		}, 2, 429, "http_request_error"},
 		{relay.QueueTimeout, "far.test:7", func(g *gateway) {
 			g.limit("al", meter.Limits{MaxActive: 1, QueueTimeout: time.Millisecond})
 			g.open(viaSOCKS, "al", "far.test:7")
@@ -86,6 +87,13 @@ func TestEachRefusalIsAnsweredInEachProtocol(t *testing.T) {
 	}
 }
 
+func TestALookupThatTimesOutIs504(t *testing.T) {
+	got := translate(relay.ResolveFailed, fmt.Errorf("wrapped: %w", &net.DNSError{IsTimeout: true}))
+	if want := (translation{socks5.HostUnreachable, 504, "dns_timeout"}); got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestBadRequestsSayWhatIsWrong(t *testing.T) {
 	g := newGateway(t, Rule{})
 	const bad = "HTTP/1.1 400 "
@@ -109,7 +117,7 @@ func TestBadRequestsSayWhatIsWrong(t *testing.T) {
 		{request("", "GET", "https://far.test/"), bad, "use CONNECT"},
 		{request("", "CONNECT", "al:secret@far.test"), bad, "want host:port"},
 		{request("", "GET", "http://far.test/", "Proxy-Authorization secret"), bad, "malformed"},
-		{request("", "GET", "http://far.test/", "Cookie: "+strings.Repeat("x", 2*maxHeadBytes)), bad, "larger than 64 KiB"},
+		{request("", "GET", "http://far.test/", "Cookie: "+strings.Repeat("x", 2*maxHeadBytes)), "HTTP/1.1 431 ", "larger than 64 KiB"},
 	} {
 		client := g.dial().send(c.sent)
 		g.must(client.conn.CloseWrite())

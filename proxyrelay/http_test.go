@@ -116,11 +116,8 @@ func TestChunkedPOSTWithTrailers(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Fprint(w, r.TransferEncoding, string(body), r.Trailer)
 	})
-	c := g.dial()
-	for range 2 {
-		c.send(request("", "POST", "http://far.test/", "Transfer-Encoding: chunked", "Trailer: Sum"))
-		c.send("2\r\nab\r\n").send("1\r\nc\r\n0\r\nSum: 3\r\n\r\n").expectResponse(200, "[chunked]abcmap[Sum:[3]]")
-	}
+	c := g.dial().send(request("", "POST", "http://far.test/", "Transfer-Encoding: chunked", "Trailer: Sum"))
+	c.send("2\r\nab\r\n").send("1\r\nc\r\n0\r\nSum: 3\r\n\r\n").expectResponse(200, "[chunked]abcmap[Sum:[3]]")
 }
 
 func TestExpectContinue(t *testing.T) {

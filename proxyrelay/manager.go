@@ -7,7 +7,8 @@
 //
 // The first byte picks the protocol (session.go). SOCKS5 is in socks.go and
 // association.go. HTTP starts in http.go, which answers CONNECT itself and hands
-// plain requests to net/http in plain.go. answers.go maps refusals onto both.
+// plain requests to net/http in plain.go. Each of those is an exchange (exchange.go)
+// with an origin (upstream.go). answers.go maps refusals onto both.
 package proxyrelay
 
 import (

@@ -53,7 +53,7 @@ func (s *session) serve() {
 		s.readFailed(err, false)
 	case first == socks5.Version:
 		s.serveSOCKS()
-	case 'A' <= first && first <= 'Z' || 'a' <= first && first <= 'z':
+	case 'A' <= first && first <= 'Z' || 'a' <= first && first <= 'z' || first == '\r' || first == '\n':
 		s.serveHTTP(s.socks.Buffered())
 	case first == socks4:
 		_ = s.client.Refuse(relay.BadRequest, errSOCKS4)

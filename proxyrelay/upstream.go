@@ -26,6 +26,7 @@ type upstream struct {
 	lease    *policy.Lease
 	dst      policy.Destination
 	http     *http.ClientConn
+	heard    recorder
 
 	clientGone context.Context
 	unwatch    func() bool
@@ -33,11 +34,20 @@ type upstream struct {
 }
 
 // RoundTrip implements http.RoundTripper. It fails with a *relay.Refusal if the
-// origin cannot be dialled.
+// origin cannot be dialled, and otherwise with an originFault.
 func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := x.askOrigin(request)
+	if err == nil {
+		x.responseOptions = connectionOptions(response.Header)
+		dropOptions(response.Trailer, x.responseOptions)
+	}
+	return response, err
+}
+
+func (x *exchange) askOrigin(request *http.Request) (*http.Response, error) {
 	if u := x.upstream; u != nil && u.lease == x.lease && u.dst == x.dst && u.http.Reserve() == nil {
 		// The origin may have been closing the idle connection just then.
-		response, err := u.http.RoundTrip(request)
+		response, err := u.roundTrip(request)
 		if err == nil || !repeatable(request) || x.conn.stopped.Load() {
 			return response, err
 		}
@@ -46,7 +56,7 @@ func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := x.dial(request.Context()); err != nil {
 		return nil, err
 	}
-	return x.upstream.http.RoundTrip(request)
+	return x.upstream.roundTrip(request)
 }
 
 func repeatable(request *http.Request) bool {
@@ -73,7 +83,7 @@ func (x *exchange) dial(ctx context.Context) (err error) {
 	})
 	transport := &http.Transport{
 		DialContext:        func(context.Context, string, string) (net.Conn, error) { return u, nil },
-		DisableCompression: true, ExpectContinueTimeout: continueTimeout, MaxResponseHeaderBytes: 4 * maxHeadBytes,
+		DisableCompression: true, ExpectContinueTimeout: continueTimeout, MaxResponseHeaderBytes: maxResponseHeadBytes,
 	}
 	x.upstream = u
 	u.http, err = transport.NewClientConn(ctx, "http", x.dst.String())
@@ -91,6 +101,7 @@ func (p *plainSession) closeUpstream() {
 
 func (u *upstream) Read(p []byte) (int, error) {
 	n, err := u.Conn.Read(p)
+	u.heard.add(p[:n])
 	return n, u.note(err)
 }
 
