@@ -8,6 +8,9 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"net/textproto"
+	"regexp"
+	"strconv"
 	"syscall"
 
 	"github.com/wgft/wgft/policy"
@@ -39,16 +42,33 @@ func (p *proxyNetwork) connectHTTP(stream Stream, to netip.AddrPort) error {
 	return fmt.Errorf("the proxy answered %d %s", status, http.StatusText(status))
 }
 
-// readConnectStatus quotes none of the reply, which may repeat the login.
-func readConnectStatus(stream io.Reader) (int, error) {
-	reader := bufio.NewReaderSize(byteReader{io.LimitReader(stream, maxConnectReply)}, 256)
-	for {
-		reply, err := http.ReadResponse(reader, &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // the body is the flow
-		if err != nil {
-			return 0, errors.New("the proxy sent no valid HTTP reply")
+// These quote none of the reply, which may repeat the login.
+var (
+	errConnectReply      = errors.New("the proxy sent no valid HTTP reply")
+	errConnectReplyLarge = fmt.Errorf("the proxy's reply is larger than the limit of %d KiB", maxConnectReply>>10)
+
+	statusLine = regexp.MustCompile(`^HTTP/1\.\d +([1-9]\d\d)( |$)`)
+)
+
+// readConnectStatus reads up to the flow's first byte. http.ReadResponse would judge
+// the fields that give a length, which a client must ignore here (RFC 9110, 9.3.6).
+func readConnectStatus(stream io.Reader) (status int, err error) {
+	limited := &io.LimitedReader{R: stream, N: maxConnectReply}
+	reply := textproto.NewReader(bufio.NewReaderSize(byteReader{limited}, 256))
+	for status < http.StatusOK {
+		line, _ := reply.ReadLine() // after an error there is nothing to match
+		match := statusLine.FindStringSubmatch(line)
+		if match != nil {
+			status, _ = strconv.Atoi(match[1])
+			_, err = reply.ReadMIMEHeader()
 		}
-		if reply.StatusCode >= http.StatusOK {
-			return reply.StatusCode, nil
+		switch {
+		case match != nil && err == nil:
+		case limited.N == 0:
+			return 0, errConnectReplyLarge
+		default:
+			return 0, errConnectReply
 		}
 	}
+	return status, nil
 }

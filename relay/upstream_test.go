@@ -67,7 +67,7 @@ const socksWelcome = "\x05\x02" + "\x01\x00"
 func TestAProxyGetsTheNameAndKeepsNoneOfTheGreeting(t *testing.T) {
 	for kind, c := range map[ProxyKind]struct{ script, told string }{
 		SOCKS5: {socksWelcome + "\x05\x00\x00\x03\x01x\x00\x00", "\x05\x02\x02\x00" + "\x01\x03ada\x02pw" + "\x05\x01\x00\x03\x09site.test\x00\x16"},
-		HTTP: {"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200 OK\r\nContent-Length: 3\r\n\r\n",
+		HTTP: {"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200 OK\r\nContent-Length: -1\r\nTransfer-Encoding: gzip\r\n\r\n",
 			"CONNECT site.test:22 HTTP/1.1\r\nHost: site.test:22\r\nProxy-Authorization: Basic YWRhOnB3\r\n\r\n"},
 	} {
 		proxy := &scriptedProxy{script: c.script + " SSH-2.0\n"}
@@ -108,6 +108,25 @@ func TestAProxysFailuresHaveTheirReasons(t *testing.T) {
 			t.Errorf("%.40q: the proxy's trouble is %v", c.script, trouble)
 		}
 	}
+}
+
+func TestAProxysEndlessReplyNamesTheLimit(t *testing.T) {
+	_, err := readConnectStatus(strings.NewReader(strings.Repeat("HTTP/1.1 100 Continue\r\n\r\n", maxConnectReply)))
+	if !errors.Is(err, errConnectReplyLarge) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzConnectReply(f *testing.F) {
+	f.Add("HTTP/1.1 103 Hints\r\nA: 1\r\n 2\r\n\r\nHTTP/1.0 200\n\n\nflow")
+	f.Fuzz(func(t *testing.T, reply string) {
+		stream := strings.NewReader(reply)
+		status, err := readConnectStatus(stream)
+		taken := reply[:len(reply)-stream.Len()]
+		if err == nil && (status < 200 || !strings.HasSuffix(taken, "\n\n") && !strings.HasSuffix(taken, "\n\r\n")) {
+			t.Errorf("%d after taking %q", status, taken)
+		}
+	})
 }
 
 func TestAMuteProxyIsLeftButNotOneWithASlowSite(t *testing.T) {
