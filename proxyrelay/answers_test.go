@@ -103,6 +103,8 @@ func TestBadRequestsSayWhatIsWrong(t *testing.T) {
 		{"\x16\x03\x01\x02\x00\x01" + strings.Repeat("\x00", 1500), bad, "not https://"},
 		{"\x00\x00\x00\x08", bad, "neither SOCKS5 nor HTTP"},
 		{"\x05\x01\x01", "\x05\xff", "no SOCKS5 method"},
+		{"\x05\x00", "\x05\xff", "no SOCKS5 method"},
+		{"\x05\x01\x00\x05\x01\x00\x03\x00\x00\x50", greeted(1), "a name has 1 to"},
 		{"\x05\x01\x02\x05\x00\x00", "\x05\x02\x01\x01", "version 5"},
 		{"\x05\x01\x00\x05\x02\x00\x01\xc0\x00\x02\x01\x00\x50", greeted(7), "command 2"},
 		{"\x05\x01\x00\x05\x01\x00\x09\x00\x00", greeted(8), "address type 9"},

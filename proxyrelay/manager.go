@@ -9,6 +9,7 @@
 // association.go. HTTP starts in http.go, which answers CONNECT itself and hands
 // plain requests to net/http in plain.go. Each of those is an exchange (exchange.go)
 // with an origin (upstream.go). answers.go maps refusals onto both.
+// publish.go is a door of another kind, which tells a service who its client is.
 package proxyrelay
 
 import (

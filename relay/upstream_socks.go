@@ -20,7 +20,7 @@ func askSOCKS[M any](stream Stream, message []byte, parse func([]byte) (M, int, 
 func (p *proxyNetwork) greetSOCKS(stream Stream, logIn bool) error {
 	greeting := socks5.AppendGreeting(nil, socks5.MethodNone)
 	if p.Username != "" { // a proxy that needs no login may refuse one
-		greeting = []byte{socks5.Version, 2, byte(socks5.MethodPassword), byte(socks5.MethodNone)}
+		greeting = socks5.AppendGreeting(nil, socks5.MethodPassword, socks5.MethodNone)
 	}
 	method, err := askSOCKS(stream, greeting, socks5.ParseChoice)
 	switch {

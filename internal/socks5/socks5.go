@@ -75,8 +75,14 @@ type Greeting []byte
 // Offers reports whether m is among them.
 func (g Greeting) Offers(m Method) bool { return bytes.IndexByte(g, byte(m)) >= 0 }
 
-// AppendGreeting appends a client's first message, which offers one method.
-func AppendGreeting(b []byte, m Method) []byte { return append(b, Version, 1, byte(m)) }
+// AppendGreeting appends a client's first message.
+func AppendGreeting(b []byte, methods ...Method) []byte {
+	b = append(b, Version, byte(len(methods)))
+	for _, m := range methods {
+		b = append(b, byte(m))
+	}
+	return b
+}
 
 // ParseGreeting parses a client's first message.
 func ParseGreeting(b []byte) (Greeting, int, error) {
