@@ -30,7 +30,7 @@ type dnsReply struct {
 // exchange asks the servers in turn until one gives an answer or says that there
 // is none.
 func (s *Stack) exchange(servers []netip.Addr, question dns.Question) (*dns.Msg, error) {
-	failure := func(reason string) error {
+	failure := func(reason string) *net.DNSError {
 		return &net.DNSError{Name: strings.TrimSuffix(question.Name, "."), Err: reason}
 	}
 	query := new(dns.Msg).SetQuestion(question.Name, question.Qtype).SetEdns0(dnsPayload, false)
@@ -71,7 +71,9 @@ func (s *Stack) exchange(servers []netip.Addr, question dns.Question) (*dns.Msg,
 		case <-s.link.done:
 			return nil, net.ErrClosed
 		case <-ctx.Done():
-			return nil, failure(fmt.Sprintf("no answer from the tunnel's DNS servers %v within %v", hopeful, dnsTimeout))
+			silence := failure(fmt.Sprintf("no answer from the tunnel's DNS servers %v within %v", hopeful, dnsTimeout))
+			silence.IsTimeout = true
+			return nil, silence
 		}
 	}
 	return nil, failure(problem)

@@ -103,6 +103,14 @@ func TestLookupHost(t *testing.T) {
 	}
 }
 
+func TestASilentResolverIsATimeout(t *testing.T) {
+	t.Parallel()
+	_, err := newWire(t, nil, nil).near.LookupHost(t.Context(), "both.test")
+	if failure, ok := errors.AsType[*net.DNSError](err); !ok || !failure.Timeout() {
+		t.Errorf("got %#v", err)
+	}
+}
+
 func TestAnswersAreKeptForTheirTTL(t *testing.T) {
 	w := newWire(t, nil, nil)
 	asked := serveDNS(t, w)
