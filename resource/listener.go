@@ -82,7 +82,7 @@ func (l *Listener) Close() {
 func (l *Listener) SetRule(ruleID string) {
 	l.pool.mu.Lock()
 	defer l.pool.mu.Unlock()
-	if l.rule != nil {
+	if l.rule != nil && l.ruleID != ruleID {
 		l.stopLocked()
 		l.rule = l.pool.joinLocked(ruleID, l.flows)
 	}

@@ -158,6 +158,7 @@ func (p *Pool) joinLocked(ruleID string, flows int) *rule {
 	if r == nil {
 		r = new(rule)
 		p.rules[ruleID] = r
+		p.unused += p.reserve
 		p.rebuildLocked()
 	}
 	r.listeners++
@@ -171,16 +172,22 @@ func (p *Pool) leaveLocked(ruleID string, flows int) {
 	p.addFlowsLocked(r, -flows)
 	if r.listeners--; r.listeners == 0 {
 		delete(p.rules, ruleID)
+		p.unused -= p.reserve
 		p.rebuildLocked()
 	}
 }
 
-// rebuildLocked recomputes what depends on the number of rules.
+// rebuildLocked recomputes what depends on the number of rules. With many, one more
+// seldom changes the reserve, so adding them all is not quadratic.
 func (p *Pool) rebuildLocked() {
-	p.reserve, p.unused = 0, 0
+	reserve := 0
 	if n := len(p.rules); n >= 2 {
-		p.reserve = (p.total - p.RuleCap()) / (n - 1)
+		reserve = (p.total - p.RuleCap()) / (n - 1)
 	}
+	if reserve == p.reserve {
+		return
+	}
+	p.reserve, p.unused = reserve, 0
 	for _, r := range p.rules {
 		p.unused += p.unusedReserveLocked(r)
 	}
