@@ -12,7 +12,12 @@ import (
 )
 
 // What each takes of resident memory, with the garbage of a change.
-const memoryPerPeer, memoryPerUser = 96 << 10, 8 << 10
+const (
+	memoryPerPeer    = 96 << 10
+	memoryPerEntity  = 8 << 10 // a user, a group or a rule
+	memoryPerRoute   = 2 << 10
+	memoryPerPattern = 1 << 10
+)
 
 // programBytes is resident but not counted by the runtime: the binary's own pages, and SQLite's.
 const programBytes = 32 << 20
@@ -20,7 +25,10 @@ const programBytes = 32 << 20
 // memoryLimit leaves room for what the flow budget does not count. Without it, the
 // collector of a large hub would never rest.
 func memoryLimit(limits resource.Limits, s *config.State) int64 {
-	limit := limits.MemoryLimit() - programBytes + int64(len(s.Users))*memoryPerUser
+	limit := limits.MemoryLimit() - programBytes + int64(len(s.Users)+len(s.Groups)+len(s.Rules))*memoryPerEntity
+	for _, route := range s.Routes {
+		limit += memoryPerRoute + int64(len(route.To))*memoryPerPattern
+	}
 	for _, t := range s.Tunnels {
 		limit += int64(len(t.WireGuard.Peers)) * memoryPerPeer
 	}
