@@ -27,9 +27,8 @@ type association struct {
 	client netip.AddrPort
 	// replyTo is client, set once before anything is sent on, so that replies
 	// can read it without the lock.
-	replyTo    netip.AddrPort
-	names      map[string]policy.Destination
-	complained bool
+	replyTo netip.AddrPort
+	names   map[string]policy.Destination
 }
 
 // associate serves an association until it or its control connection ends.
@@ -94,7 +93,7 @@ func (a *association) receive(batch []relay.Datagram) {
 		}
 		dst, header, err := a.parseLocked(d.Payload)
 		if err != nil {
-			a.dropLocked(err)
+			a.fanOut.Drop(fmt.Errorf("a SOCKS5 UDP datagram was dropped: %w", err))
 			continue
 		}
 		if !a.replyTo.IsValid() {
@@ -127,15 +126,6 @@ func (a *association) parseLocked(datagram []byte) (dst policy.Destination, head
 		a.names[string(addr.Name)] = dst
 	}
 	return dst, header, err
-}
-
-// dropLocked counts a malformed datagram, and records why for the first.
-func (a *association) dropLocked(err error) {
-	a.fanOut.Drop(1)
-	if !a.complained {
-		a.complained = true
-		_ = a.control.Refuse(relay.BadRequest, fmt.Errorf("a SOCKS5 UDP datagram was dropped: %w", err))
-	}
 }
 
 // A replyBuffer holds a batch of replies with their headers on. It has room for

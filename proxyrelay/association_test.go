@@ -174,8 +174,8 @@ func TestMalformedDatagramsAreDroppedAndCounted(t *testing.T) {
 	}
 	u.send(echo4, "good").expect(echo4, "good")
 	g.awaitDropped(5)
-	if got := g.takeRefusals(relay.BadRequest)[0].Error(); !strings.Contains(got, "fragment") {
-		t.Errorf("the sentence is %q", got)
+	if got := g.takeRefusals(relay.BadRequest)[0]; got.Proto != policy.UDP || !strings.Contains(got.Error(), "fragment") {
+		t.Errorf("the record is of %v: %v", got.Proto, got)
 	}
 }
 

@@ -29,6 +29,8 @@ type FanOut struct {
 	active atomic.Int64 // when it last carried anything, as time since the flow began
 	idle   *time.Timer
 
+	complained atomic.Bool // of a malformed datagram
+
 	// Set by an exit, before the first Send.
 	refused  func(*Refusal) // tells the client, once for each datagram
 	echo     bool           // it carries pings
@@ -87,8 +89,16 @@ func (s slot) openFanOut(lease *policy.Lease, reply func([]Datagram) (int, error
 // Gate returns the association's gate, to charge the bytes of its handshake.
 func (f *FanOut) Gate() *meter.Gate { return f.flow.gate }
 
-// Drop counts datagrams that the door could not pass on.
-func (f *FanOut) Drop(n int) { f.flow.slot.live.dropped.Add(uint64(n)) }
+// Drop counts a datagram that the door could not read. For the association's first,
+// it also records a BadRequest with cause as its sentence.
+func (f *FanOut) Drop(cause error) {
+	f.drop(1)
+	if !f.complained.Swap(true) {
+		f.flow.slot.path().record(f.flow.refusal(BadRequest, cause, policy.Destination{}, ""))
+	}
+}
+
+func (f *FanOut) drop(n int) { f.flow.slot.live.dropped.Add(uint64(n)) }
 
 // Done is closed once the association has ended, for any reason.
 func (f *FanOut) Done() <-chan struct{} { return f.done }
@@ -150,7 +160,7 @@ func (f *FanOut) Send(dst policy.Destination, batch []Datagram) {
 
 func (f *FanOut) sendLocked(dst policy.Destination, batch []Datagram, now time.Duration) {
 	if f.flow.ctx.Err() != nil {
-		f.Drop(len(batch))
+		f.drop(len(batch))
 		return
 	}
 	routing, a := f.flow.slot.path().routing.Load(), &f.aim

@@ -77,7 +77,7 @@ func (f *FanOut) keep(d Datagram, held *int, limit int) (Datagram, bool) {
 	all, size := &f.flow.slot.path().heldBytes, len(d.Payload)+heldOverhead
 	// Once half of the whole is taken, only those that hold nothing get more.
 	if total := all.Load(); *held >= limit || total >= maxHeldBytes || total >= maxHeldBytes/2 && *held > 0 {
-		f.Drop(1)
+		f.drop(1)
 		return d, false
 	}
 	all.Add(int64(size))
@@ -97,7 +97,7 @@ func (f *FanOut) drain(l *lane) {
 		if err == nil && f.flow.ctx.Err() == nil {
 			f.transmitLocked(l, first.link, l.backlog[0].datagram[:])
 		} else {
-			f.Drop(1)
+			f.drop(1)
 		}
 		size := len(first.datagram[0].Payload) + heldOverhead
 		first.link.held[l.dir] -= size
@@ -141,7 +141,7 @@ func (f *FanOut) transmitLocked(l *lane, link *subLink, batch []Datagram) {
 		if l.dir == meter.Up && errors.Is(err, syscall.ENETUNREACH) {
 			f.refuse(err, policy.AddrDestination(lost[0].Remote), f.aim.via, 1)
 		} else {
-			f.Drop(len(lost))
+			f.drop(len(lost))
 		}
 		batch = batch[sent+len(lost):]
 	}

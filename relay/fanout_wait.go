@@ -40,7 +40,7 @@ func (f *FanOut) holdLocked(dst policy.Destination, batch []Datagram) {
 	w := f.pending[dst]
 	if w == nil {
 		if len(f.pending) >= maxPending {
-			f.Drop(len(batch))
+			f.drop(len(batch))
 			return
 		}
 		if f.pending == nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"os/signal"
 	"syscall"
@@ -25,6 +27,8 @@ func Run(ctx context.Context, options Options) error {
 	defer signal.Stop(stop)
 	defer signal.Stop(hangup)
 	defer signal.Stop(brokenPipe)
+
+	log.SetOutput(io.Discard) // net/http would print there whatever an origin sends after its response
 
 	starting, started := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt) // an enrolment can take a while
 	d, err := Start(starting, options)
