@@ -57,7 +57,6 @@ linters:
         leaf:
           list-mode: lax
           files:
-            - "${base-path}/internal/listen/**"
             - "${base-path}/internal/socks5/**"
             - "${base-path}/internal/suggest/**"
             - "${base-path}/internal/textfile/**"
@@ -74,7 +73,6 @@ linters:
           files: ["${base-path}/netstack/**", "!$test"]
           allow:
             - github.com/wgft/wgft/netstack
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -87,7 +85,6 @@ linters:
           allow:
             - github.com/wgft/wgft/tunnel
             - github.com/wgft/wgft/netstack
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -99,7 +96,6 @@ linters:
           files: ["${base-path}/resource/**", "!$test"]
           allow:
             - github.com/wgft/wgft/resource
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -111,7 +107,6 @@ linters:
           files: ["${base-path}/meter/**", "!$test"]
           allow:
             - github.com/wgft/wgft/meter
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -124,7 +119,6 @@ linters:
           allow:
             - github.com/wgft/wgft/policy
             - github.com/wgft/wgft/meter
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -140,7 +134,6 @@ linters:
             - github.com/wgft/wgft/resource
             - github.com/wgft/wgft/meter
             - github.com/wgft/wgft/policy
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -157,7 +150,6 @@ linters:
             - github.com/wgft/wgft/resource
             - github.com/wgft/wgft/meter
             - github.com/wgft/wgft/policy
-            - github.com/wgft/wgft/internal/listen
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
