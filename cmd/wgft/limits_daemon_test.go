@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
@@ -23,6 +24,9 @@ import (
 
 // httpSlack is what net/http's server reads past its limit on headers.
 const httpSlack = 4 << 10
+
+// otherHeaders is more than a test server writes beside its padding.
+const otherHeaders = 200
 
 // exchange sends a request as it is, and returns any answer but a 2xx as an error.
 func exchange(t *testing.T, addr, request string) error {
@@ -87,7 +91,7 @@ func runUntilTheEnd(t *testing.T, site *gatewaytest.Site, args ...string) {
 
 func daemonProbes(t *testing.T) map[string]probe {
 	site := gatewaytest.New(t)
-	site.Configure(gatewaytest.Proxy("p", ""), fmt.Sprintf("[outbound.up]\nproxy = 'http://%s'\n[[route]]\nto = '*.test'\nvia = 'up'\n[[route]]\nvia = 'block'", wordyUpstream(t)))
+	site.Configure(gatewaytest.Proxy("p", ""), fmt.Sprintf("[outbound.up]\nproxy = 'http://%s'\n[[route]]\nto = '*.test'\nvia = 'up'\n[[route]]\nto = '127.0.0.1'\nvia = 'direct'\n[[route]]\nvia = 'block'", wordyUpstream(t)))
 	runUntilTheEnd(t, site, "vpsd", "--endpoint", "127.0.0.1:0", "--admin", "127.0.0.1:0")
 	link, err := site.Admin.Dashboard(t.Context())
 	site.Must(err)
@@ -144,7 +148,14 @@ func daemonProbes(t *testing.T) map[string]probe {
 		}), says: "larger than FIGURE", slack: httpSlack},
 		"an upstream proxy's answer to `CONNECT`": {try: func(t *testing.T, n int) error {
 			return exchange(t, proxy, fmt.Sprintf("CONNECT wordy.test:%d HTTP/1.1\r\n\r\n", n))
-		}, says: "502"},
+		}},
+		"the status line and headers of an origin's response": {try: func(t *testing.T, n int) error {
+			origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Padding", letters(n-otherHeaders))
+			}))
+			defer origin.Close()
+			return exchange(t, proxy, "GET "+origin.URL+" HTTP/1.1\r\nHost: origin\r\n\r\n")
+		}, says: "502", slack: otherHeaders},
 
 		"a request's line and headers on the admin port": {try: func(t *testing.T, n int) error {
 			return exchange(t, dashboard.Host, headOf("GET /healthz HTTP/1.1", n))

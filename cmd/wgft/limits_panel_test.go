@@ -61,7 +61,7 @@ func panelProbes() map[string]probe {
 	items := func(format string, n int) string {
 		return each(n, func(i int) string { return fmt.Sprintf(","+format, i+1) })[1:]
 	}
-	const routes, otherHeaders = `{"server_port": 1, "routes": [%s]}`, 200
+	const routes = `{"server_port": 1, "routes": [%s]}`
 	return map[string]probe{
 		"the list of users": {try: spaced("user", `{"users": []}`), costly: true},
 		"users in it, beside wgft's own": {try: answering("user", func(n int) string {
