@@ -57,6 +57,7 @@ linters:
         leaf:
           list-mode: lax
           files:
+            - "${base-path}/internal/dnsnames/**"
             - "${base-path}/internal/socks5/**"
             - "${base-path}/internal/suggest/**"
             - "${base-path}/internal/textfile/**"
@@ -68,6 +69,13 @@ linters:
             - github.com/wgft/wgft/internal/udpbatch
           deny:
             - { pkg: github.com/wgft/wgft, desc: a leaf package imports nothing of the engine or the daemon }
+        explain:
+          list-mode: lax
+          files: ["${base-path}/internal/explain/**"]
+          allow:
+            - github.com/wgft/wgft/policy
+          deny:
+            - { pkg: github.com/wgft/wgft, desc: "relay imports it, so it imports only policy" }
         netstack:
           list-mode: lax
           files: ["${base-path}/netstack/**", "!$test"]
@@ -134,6 +142,8 @@ linters:
             - github.com/wgft/wgft/resource
             - github.com/wgft/wgft/meter
             - github.com/wgft/wgft/policy
+            - github.com/wgft/wgft/internal/dnsnames
+            - github.com/wgft/wgft/internal/explain
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile
@@ -150,6 +160,7 @@ linters:
             - github.com/wgft/wgft/resource
             - github.com/wgft/wgft/meter
             - github.com/wgft/wgft/policy
+            - github.com/wgft/wgft/internal/explain
             - github.com/wgft/wgft/internal/socks5
             - github.com/wgft/wgft/internal/suggest
             - github.com/wgft/wgft/internal/textfile

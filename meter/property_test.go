@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // modelNode is the slow twin of a node: plain balances, charged from outside as
@@ -151,7 +152,7 @@ func randomTree(rng *rand.Rand, m *model) (Config, map[string]*modelNode) {
 
 func TestRandomTreesKeepLimitsStarveNobodyAndWasteNothing(t *testing.T) {
 	seeds := 25
-	if os.Getenv("WGFT_FULL") != "" {
+	if testsize.Full() {
 		seeds = 1000
 	}
 	var waitsSeen, sharesChecked int

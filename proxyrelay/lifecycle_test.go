@@ -14,13 +14,12 @@ import (
 	"time"
 
 	"github.com/wgft/wgft/internal/socks5"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/relay"
 )
 
-func fullSize() bool { return os.Getenv("WGFT_FULL") != "" }
-
 func needFull(t *testing.T, why string) {
-	if !fullSize() {
+	if !testsize.Full() {
 		t.Skip(why + "; set WGFT_FULL=1")
 	}
 }
@@ -171,7 +170,7 @@ func TestFlowsLeaveNothingBehind(t *testing.T) {
 	}
 	run(70)
 	before, flows := measure(), 700
-	if fullSize() {
+	if testsize.Full() {
 		flows = 20_000
 	}
 	run(flows)

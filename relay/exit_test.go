@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/netstack"
@@ -433,7 +433,7 @@ func TestUnfinishedHandshakesGiveTheirSlotsBack(t *testing.T) {
 func TestExitFlowsLeaveNothingBehind(t *testing.T) {
 	h := newHub(t, "ada")
 	ada, before, rounds := h.peers[0], runtime.NumGoroutine(), 200
-	if os.Getenv("WGFT_FULL") == "1" {
+	if testsize.Full() {
 		rounds = 7000
 	}
 	for range rounds {

@@ -123,7 +123,7 @@ func daemonProbes(t *testing.T) map[string]probe {
 				return exchange(t, proxy, "CONNECT "+hostName(n)+":1 HTTP/1.1\r\n\r\n")
 			}),
 		), says: "1 to FIGURE characters"},
-		"`publish` rules for one agent": {try: func(t *testing.T, n int) error {
+		"`publish` rules for one agent": {try: func(_ *testing.T, n int) error {
 			var entities []config.Entity
 			add := func(kind config.Kind, name string, settings config.Settings) {
 				entities = append(entities, config.Entity{Kind: kind, Name: name, Settings: settings})

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // A probe tests one row of docs/limits.md, with the figure that the row gives.
@@ -79,7 +79,7 @@ func (p probe) run(t *testing.T, limit int, written string) {
 	if p.costly && os.Getenv("WGFT_LAB") == "off" {
 		t.Skip("heavy, and WGFT_LAB is off")
 	}
-	if !p.costly || gatewaytest.Full() {
+	if !p.costly || testsize.Full() {
 		if err := p.try(t, limit); err != nil {
 			t.Errorf("at the limit: %.400v", err)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/panel/paneltest"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/netstack"
 )
 
@@ -33,7 +34,7 @@ type panelNode struct {
 	printed  bytes.Buffer
 }
 
-var panelPageSize = gatewaytest.Size(100_000, 50_000_000)
+var panelPageSize = testsize.Pick(100_000, 50_000_000)
 
 func newPanelNode(t *testing.T, users []paneltest.User) *panelNode {
 	if _, err := exec.LookPath("curl"); err != nil && os.Getenv("WGFT_LAB") == "require" {
@@ -91,7 +92,7 @@ func (n *panelNode) stop(p *process) {
 
 func TestAPanelNodeServesCurlThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	users := make([]paneltest.User, gatewaytest.Size(3, 10_000))
+	users := make([]paneltest.User, testsize.Pick(3, 10_000))
 	for i := range users {
 		users[i] = paneltest.NewUser(i + 1)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // A process is "wgft agent" running on a site's files.
@@ -95,7 +96,7 @@ func TestSIGTERMStopsAcceptingDrainsAndFlushes(t *testing.T) {
 }
 
 func TestTheDrainEndsAfterTenSeconds(t *testing.T) {
-	if !gatewaytest.Full() {
+	if !testsize.Full() {
 		t.Skip("takes 10 s; set WGFT_FULL=1")
 	}
 	t.Parallel()

@@ -19,6 +19,7 @@ import (
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/store"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 func startLoad(t *testing.T, site *gatewaytest.Site) *gatewaytest.Load {
@@ -33,8 +34,8 @@ func startLoad(t *testing.T, site *gatewaytest.Site) *gatewaytest.Load {
 
 func TestKillLosesAtMostTwoSecondsAndCountsNothingTwice(t *testing.T) {
 	t.Parallel()
-	for seed := range gatewaytest.Size[uint64](1, 5) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) { killRepeatedly(t, seed, gatewaytest.Size(2, 20)) })
+	for seed := range testsize.Pick[uint64](1, 5) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { killRepeatedly(t, seed, testsize.Pick(2, 20)) })
 	}
 }
 
@@ -78,7 +79,7 @@ func killRepeatedly(t *testing.T, seed uint64, kills int) {
 		}
 	}
 	t.Logf("%d kills under load and as many at start-up; the worst lost %v; %d bytes billed", kills, worstLoss, billed)
-	if gatewaytest.Full() && worstLoss > 2*time.Second {
+	if testsize.Full() && worstLoss > 2*time.Second {
 		t.Error("want at most 2 s")
 	}
 }
@@ -165,7 +166,7 @@ func TestADamagedOrNewerStoreIsRefusedAndLeftAlone(t *testing.T) {
 }
 
 func TestTenThousandIdleUsersCostUnderOnePercentOfACore(t *testing.T) {
-	if !gatewaytest.Full() {
+	if !testsize.Full() {
 		t.Skip("takes half a minute; set WGFT_FULL=1")
 	}
 	t.Parallel()

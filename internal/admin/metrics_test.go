@@ -16,6 +16,7 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 const (
@@ -77,7 +78,7 @@ func TestTheNumberOfSeriesIsBounded(t *testing.T) {
 	t.Parallel()
 	const extra = 20
 	parts := []string{adminPort, office}
-	for i := range gatewaytest.Size(500, 10_000) {
+	for i := range testsize.Pick(500, 10_000) {
 		parts = append(parts, user(fmt.Sprint("u", i), ""))
 	}
 	s := start(t, config.Agent, strings.Join(parts, "\n"))

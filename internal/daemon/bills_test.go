@@ -15,6 +15,7 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 func download(conn net.Conn, size int64) (int64, error) {
@@ -49,7 +50,7 @@ func wantRate(t *testing.T, bytesAfterBurst, limit float64, elapsed time.Duratio
 	t.Helper()
 	wantAtMostRate(t, bytesAfterBurst, limit, elapsed)
 	ratio := bytesAfterBurst / elapsed.Seconds() / limit
-	if t.Logf("%.2f%% of the rate, over %v", 100*ratio, elapsed.Round(time.Millisecond)); gatewaytest.Full() && ratio < 0.98 {
+	if t.Logf("%.2f%% of the rate, over %v", 100*ratio, elapsed.Round(time.Millisecond)); testsize.Full() && ratio < 0.98 {
 		t.Error("want at least 98%")
 	}
 }
@@ -57,7 +58,7 @@ func wantRate(t *testing.T, bytesAfterBurst, limit float64, elapsed time.Duratio
 func TestEightStreamsOnTwoDoorsShareOneRate(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "[user.ann]\npassword = 'ann'\nrate = '2MB/s'", forward("f", source, "user = 'ann'"), proxy("p", "auth = true"))
-	each := gatewaytest.Size[int64](500_000, 2_750_000)
+	each := testsize.Pick[int64](500_000, 2_750_000)
 	var conns []net.Conn
 	for range 4 {
 		conns = append(conns, g.Dial("tcp", "f"), g.login("p", "ann", source))
@@ -85,7 +86,7 @@ func TestStreamsAndDatagramsShareOneRate(t *testing.T) {
 	}
 	udp, start := g.Dial("udp", "udp"), time.Now()
 	streams, datagrams := gatewaytest.StartLoad(t, 8000, 0, conns...), gatewaytest.StartLoad(t, 1200, 0, udp)
-	time.Sleep(gatewaytest.Size(time.Second, 10*time.Second))
+	time.Sleep(testsize.Pick(time.Second, 10*time.Second))
 	g.Must(errors.Join(streams.Stop(), datagrams.Stop()))
 	elapsed, moved := time.Since(start), streams.Echoed.Load()+datagrams.Echoed.Load()
 	ann := g.Await("the last bytes to be billed", func(s admin.Status) bool { return s.Users["ann"].Down == moved }).Users["ann"]
@@ -99,7 +100,7 @@ func TestReloadDuringADownload(t *testing.T) {
 	t.Parallel()
 	rule := forward("f", source, "user = 'ann'")
 	g := startGateway(t, "[user.ann]\nrate = '20kB/s'", rule)
-	size := gatewaytest.Size[int64](2_000_000, 20_000_000)
+	size := testsize.Pick[int64](2_000_000, 20_000_000)
 	conn := g.Dial("tcp", "f")
 	g.Must(gatewaytest.Request(conn, size))
 	early, err := io.CopyN(io.Discard, conn, 25_000) // past the burst, so the bucket is empty

@@ -17,6 +17,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/netstack"
 )
@@ -277,7 +278,7 @@ func (h *house) aUserWhoRunsOutOrIsRemovedIsCutOff() {
 }
 
 func TestEveryDoorFreesTheFlowsOfAVanishedPeer(t *testing.T) {
-	if !gatewaytest.Full() {
+	if !testsize.Full() {
 		t.Skip("it waits for keepalives to fail; set WGFT_FULL=1")
 	}
 	t.Parallel()
@@ -325,7 +326,7 @@ func TestEveryDoorsFlowsLeaveNothingBehind(t *testing.T) {
 			}
 			churn(6)
 			goroutines, descriptors, objects := weigh()
-			churn(gatewaytest.Size(60, 20_000))
+			churn(testsize.Pick(60, 20_000))
 			h.Await("the process to shrink", func(admin.Status) bool {
 				g, d, o := weigh()
 				return g <= goroutines+3 && d <= descriptors+6 && o <= objects+5000

@@ -18,6 +18,7 @@ import (
 	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/pgtest"
 	"github.com/wgft/wgft/internal/store"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/tunnel"
 )
 
@@ -59,7 +60,7 @@ func TestNodesNeverGiveOutOneAddressOrInviteTwice(t *testing.T) {
 	var mu sync.Mutex
 	var racers sync.WaitGroup
 	addresses, keys, joined := map[netip.Addr]bool{}, map[tunnel.PublicKey]bool{}, 0
-	invitation, each := nodes[0].invite("home", admin.InviteRequest{}), gatewaytest.Size(10, 200)
+	invitation, each := nodes[0].invite("home", admin.InviteRequest{}), testsize.Pick(10, 200)
 	for i, n := range nodes {
 		n.Await("the invite", func(admin.Status) bool { return len(n.daemon.Invites()) == 1 })
 		racers.Go(func() {

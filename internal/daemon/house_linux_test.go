@@ -15,6 +15,7 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/netstack"
 )
@@ -183,7 +184,7 @@ func (h *house) connect() [2]duplex {
 	defer context.AfterFunc(ctx, func() { h.origin.Close() })()
 	origin, err := h.origin.Accept()
 	h.Must(err)
-	deadline := time.Now().Add(gatewaytest.Size(gatewaytest.Patience, 3*time.Minute))
+	deadline := time.Now().Add(testsize.Pick(gatewaytest.Patience, 3*time.Minute))
 	h.Must(errors.Join(client.SetDeadline(deadline), origin.SetDeadline(deadline)))
 	return [2]duplex{client, origin.(duplex)}
 }

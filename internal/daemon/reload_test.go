@@ -14,6 +14,7 @@ import (
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/tunnel"
 )
@@ -53,7 +54,7 @@ func TestManyReloadsDisturbNoFlowAndLoseNoByte(t *testing.T) {
 	g.Await("the flows to start", func(admin.Status) bool { return len(flowIDs()) == 100 })
 	before := flowIDs()
 
-	reloads := gatewaytest.Size(40, 1000)
+	reloads := testsize.Pick(40, 1000)
 	for range reloads {
 		rate := 1e6 + random.IntN(9e6)
 		g.Configure(declare(rate)...)

@@ -35,7 +35,7 @@ type secretList map[string]string
 func (s secretList) in(text string) (kinds []string) {
 	for _, kind := range slices.Sorted(maps.Keys(s)) {
 		raw := []byte(s[kind])
-		forms := []string{s[kind], url.QueryEscape(s[kind]), hex.EncodeToString(raw), base64.RawStdEncoding.EncodeToString(raw), strings.Trim(fmt.Sprint(raw), "[]")}
+		forms := []string{s[kind], url.QueryEscape(s[kind]), hex.EncodeToString(raw), base64.RawStdEncoding.EncodeToString(raw), strings.Trim(fmt.Sprintf("%d", raw), "[]")}
 		if slices.ContainsFunc(forms, func(form string) bool { return strings.Contains(text, form) }) {
 			kinds = append(kinds, kind)
 		}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/netstack"
 	"github.com/wgft/wgft/policy"
@@ -393,7 +394,7 @@ func (b *whyBed) tryByName(q admin.WhyQuery, mayQueue bool) (reason, via string)
 func TestWhyAgreesWithARealFlowOnRandomConfigs(t *testing.T) {
 	t.Parallel()
 	b, seen := newWhyBed(t), map[string]int{}
-	for seed := range uint64(gatewaytest.Size(40, 1000)) {
+	for seed := range uint64(testsize.Pick(40, 1000)) {
 		b.random = rand.New(rand.NewPCG(seed, 7))
 		text, targets := b.configure()
 		for range 30 {

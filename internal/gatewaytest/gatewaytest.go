@@ -19,6 +19,7 @@ import (
 
 	"github.com/wgft/wgft/internal/admin"
 	"github.com/wgft/wgft/internal/refusallog"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/netstack"
 )
@@ -31,17 +32,6 @@ const (
 
 // Patience is how long anything may take on a loaded machine.
 const Patience = 30 * time.Second
-
-// Full reports whether WGFT_FULL=1 asks for full sizes and real-time figures.
-func Full() bool { return os.Getenv("WGFT_FULL") == "1" }
-
-// Size returns small, or full if Full.
-func Size[T any](small, full T) T {
-	if Full() {
-		return full
-	}
-	return small
-}
 
 // A Site is one daemon's surroundings.
 type Site struct {
@@ -202,7 +192,7 @@ func (s *Site) Login(rule, user, dst string) (net.Conn, error) {
 
 func (s *Site) keep(conn net.Conn) net.Conn {
 	s.t.Cleanup(func() { conn.Close() })
-	s.Must(conn.SetDeadline(time.Now().Add(Size(Patience, 10*time.Minute))))
+	s.Must(conn.SetDeadline(time.Now().Add(testsize.Pick(Patience, 10*time.Minute))))
 	return conn
 }
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // The far host lies behind the VPS, which forwards no packets.
@@ -148,7 +148,7 @@ func TestStockClientLeavesThroughTheExit(t *testing.T) {
 	s.wgft(t, "user", "rm", "ann")
 	removed := time.Now()
 	_, err := conn.Read(make([]byte, 1))
-	if !errors.Is(err, syscall.ECONNRESET) || gatewaytest.Full() && time.Since(removed) > time.Second {
+	if !errors.Is(err, syscall.ECONNRESET) || testsize.Full() && time.Since(removed) > time.Second {
 		t.Errorf("%v after `user rm`: %v", time.Since(removed), err)
 	}
 	t.Logf("the flow was reset %v after `user rm` was started", time.Since(started))

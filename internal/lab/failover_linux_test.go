@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 var backupAddr = netip.MustParseAddr("203.0.113.1")
@@ -107,7 +107,7 @@ func TestFailoverBetweenProvidersWithTheSameAddress(t *testing.T) {
 	took := time.Since(killed)
 	p.awaitAnswer(t, association, "?", "b")
 	t.Logf("a new flow went through b after %v, and the live UDP flow after %v", took, time.Since(killed))
-	if took > gatewaytest.Size(12*time.Second, 5*time.Second) {
+	if took > testsize.Pick(12*time.Second, 5*time.Second) {
 		t.Errorf("the failover took %v", took)
 	}
 	if status := must(p.agent.Run("status"))(t); !strings.Contains(status, "outbound failover uses b") {
@@ -118,7 +118,7 @@ func TestFailoverBetweenProvidersWithTheSameAddress(t *testing.T) {
 	p.startServer(t)
 	must(p.agent.Run("status", "--wait", patience.String()))(t)
 	p.wantExit(t, "b")
-	if !gatewaytest.Full() {
+	if !testsize.Full() {
 		return
 	}
 	for p.exit(t) == "b" && time.Since(restarted) < time.Minute {
@@ -138,7 +138,7 @@ func TestAFlappingProviderDoesNotMakeTheExitFlap(t *testing.T) {
 	p.start(t, lab.Endpoint.String())
 	p.wantExit(t, "a")
 	flaps, up, down := 2, 2*time.Second, 2*time.Second
-	if gatewaytest.Full() { // well beyond 30 s, and never long enough for the tunnel to be down
+	if testsize.Full() { // well beyond 30 s, and never long enough for the tunnel to be down
 		flaps, up, down = 6, 8*time.Second, 4*time.Second
 	}
 	flows := 0

@@ -17,6 +17,7 @@ import (
 	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
 	"github.com/wgft/wgft/internal/pgtest"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // A fleetSite is hosts around one router: three nodes, PostgreSQL, a site that echoes, and clients.
@@ -167,7 +168,7 @@ func (s *fleetSite) awaitBill(user string, bytes uint64) {
 func within(t *testing.T, limit time.Duration, what string, start time.Time) {
 	t.Helper()
 	took := time.Since(start)
-	if t.Logf("%s in %v", what, took.Round(time.Millisecond)); gatewaytest.Full() && took > limit {
+	if t.Logf("%s in %v", what, took.Round(time.Millisecond)); testsize.Full() && took > limit {
 		t.Errorf("want at most %v", limit)
 	}
 }
@@ -196,13 +197,13 @@ func TestAFleetSharesPeersUsageAndQuotas(t *testing.T) {
 	within(t, time.Second, "its flows were cut", start)
 	s.awaitBill("ann", 3)
 
-	quota := gatewaytest.Size[uint64](10, 600) * 1e6
+	quota := testsize.Pick[uint64](10, 600) * 1e6
 	must(s.nodes[1].Run("user", "add", "bob", "--quota", fmt.Sprint(quota, "B/month")))(t)
 	clients = s.onEveryNode("bob")
 	s.awaitPeers(1)
 	conns = s.echoes(clients...)
 	start = time.Now()
-	gatewaytest.StartLoad(t, 32<<10, gatewaytest.Size(20*time.Millisecond, 0), conns...)
+	gatewaytest.StartLoad(t, 32<<10, testsize.Pick(20*time.Millisecond, 0), conns...)
 	for _, n := range s.nodes {
 		n.await(t, "the quota to end the flow", func(status admin.Status) bool { return status.Pools["tcp"].InUse == 0 })
 	}
@@ -212,7 +213,7 @@ func TestAFleetSharesPeersUsageAndQuotas(t *testing.T) {
 		moved += uint64(bob.Up + bob.Down)
 	}
 	over := time.Duration(float64(took) * (1 - float64(quota)/float64(moved)))
-	if t.Logf("%d of %d bytes moved in %v: over by %v of traffic", moved, quota, took, over); moved < quota || gatewaytest.Full() && over > 3*time.Second {
+	if t.Logf("%d of %d bytes moved in %v: over by %v of traffic", moved, quota, took, over); moved < quota || testsize.Full() && over > 3*time.Second {
 		t.Error("want the whole quota, and at most 3s more")
 	}
 	for _, n := range s.nodes {
@@ -246,8 +247,8 @@ func TestAFleetOutlastsItsDatabase(t *testing.T) {
 			}
 			within(t, 5*time.Second, "a change was refused", asked)
 			s.echoes(s.stockClient(late, s.nodes[1]))
-			time.Sleep(time.Until(start.Add(gatewaytest.Size(0, time.Minute))))
-			if n := s.nodes[2]; gatewaytest.Full() { // a node also stops and starts meanwhile
+			time.Sleep(time.Until(start.Add(testsize.Pick(0, time.Minute))))
+			if n := s.nodes[2]; testsize.Full() { // a node also stops and starts meanwhile
 				check(t, errors.Join(last.Stop(), n.Signal(syscall.SIGTERM), n.Wait(patience), n.Again("vpsd", "vpsd.toml")))
 				s.echoes(s.stockClient(late, n))
 			}
@@ -261,7 +262,7 @@ func TestAFleetOutlastsItsDatabase(t *testing.T) {
 			check(t, errors.Join(load.Stop(), last.Stop()))
 			echoed := load.Echoed.Load() + last.Echoed.Load() + 3
 			s.awaitBill("ann", echoed)
-			s.awaitBill("bob", gatewaytest.Size[uint64](1, 2))
+			s.awaitBill("bob", testsize.Pick[uint64](1, 2))
 			t.Logf("%d bytes were echoed, and billed", echoed)
 			must(s.nodes[1].Run("peer", "add", "cat"))(t)
 			s.awaitPeers(3)
@@ -323,7 +324,7 @@ func TestAnAgentMovesWithItsPorts(t *testing.T) {
 			end() // the first node calls the agent for this client, and must not draw it back
 			defer must(s.site.DialTCP(s.at(first.host, 8007)))(t).Close()
 			load := gatewaytest.StartLoad(t, 100, 50*time.Millisecond, published, outward)
-			time.Sleep(gatewaytest.Size(time.Second, 15*time.Second))
+			time.Sleep(testsize.Pick(time.Second, 15*time.Second))
 			check(t, load.Stop())
 		})
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 var (
@@ -146,7 +146,7 @@ func TestAgentBehindANAT(t *testing.T) {
 		"NAT forgets":  {30 * time.Second, func(t *testing.T, s *natSite, _ daemons) { s.forgetMappings(t) }},
 		"vpsd away": {15 * time.Second, func(t *testing.T, _ *natSite, d daemons) {
 			d.vpsd.Kill()
-			time.Sleep(gatewaytest.Size(3*time.Second, 100*time.Second)) // at full size WireGuard gives up
+			time.Sleep(testsize.Pick(3*time.Second, 100*time.Second)) // at full size WireGuard gives up
 			check(t, d.vpsd.Again("vpsd"))
 		}},
 	} {
@@ -179,7 +179,7 @@ func TestAgentBehindANAT(t *testing.T) {
 			start := time.Now()
 			check(t, d.agent.Until(2*patience, s.serves))
 			took := time.Since(start)
-			if t.Logf("back after %v", took.Round(100*time.Millisecond)); gatewaytest.Full() && took > fault.limit {
+			if t.Logf("back after %v", took.Round(100*time.Millisecond)); testsize.Full() && took > fault.limit {
 				t.Errorf("want at most %v", fault.limit)
 			}
 		})
@@ -188,7 +188,7 @@ func TestAgentBehindANAT(t *testing.T) {
 
 func TestRunnersShareOneInvite(t *testing.T) {
 	t.Parallel()
-	s, count := newNATSite(t), gatewaytest.Size(8, 50)
+	s, count := newNATSite(t), testsize.Pick(8, 50)
 	vpsd := s.startVPSD(t)
 	join := must(vpsd.Run("invite", "ci", "--reusable", "--ephemeral", "--forget-after", "15s"))(t)
 	start := time.Now()
@@ -222,7 +222,7 @@ func TestRunnersShareOneInvite(t *testing.T) {
 	}
 	check(t, vpsd.Until(2*patience, wantAgents(count)))
 	took := time.Since(start)
-	if t.Logf("%d runners joined in %v", count, took.Round(100*time.Millisecond)); gatewaytest.Full() && took > 30*time.Second {
+	if t.Logf("%d runners joined in %v", count, took.Round(100*time.Millisecond)); testsize.Full() && took > 30*time.Second {
 		t.Error("want at most 30s")
 	}
 	for i := range runners {
@@ -231,7 +231,7 @@ func TestRunnersShareOneInvite(t *testing.T) {
 			t.Errorf("runner %d was seen as %q: %v", i, seen, err)
 		}
 	}
-	if gatewaytest.Full() {
+	if testsize.Full() {
 		for _, runner := range runners[1:] {
 			runner.Kill()
 		}

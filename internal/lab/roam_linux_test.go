@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/lab"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // addSecondLink joins the client to the server by another network, with no route through it yet.
@@ -74,7 +74,7 @@ func TestADownloadSurvivesAMoveToAnotherLink(t *testing.T) {
 		}
 	}
 	t.Logf("the download resumed %v after the move", stall)
-	if limit := gatewaytest.Size(10*time.Second, 2*time.Second); stall > limit {
+	if limit := testsize.Pick(10*time.Second, 2*time.Second); stall > limit {
 		t.Errorf("want that within %v", limit)
 	}
 	if peers := must(s.Server.Run(lab.Command{Args: strings.Fields("wg show wg0 endpoints"), Root: true}))(t); !strings.Contains(peers, "203.0.113.2:") {

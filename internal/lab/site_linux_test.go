@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/wgft/wgft/internal/lab"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 func TestMain(m *testing.M) {
@@ -92,7 +93,7 @@ func (s *site) wantSeenAs(t *testing.T, door, host string, want netip.Addr) {
 
 // bulkSize is small, or 1 GB with WGFT_FULL=1.
 func bulkSize(small int64) int64 {
-	if os.Getenv("WGFT_FULL") == "1" {
+	if testsize.Full() {
 		return 1e9
 	}
 	return small

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/wgft/wgft/internal/store"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/meter"
 )
 
@@ -98,7 +99,7 @@ func billed(dir, scratch string) (users, root uint64, err error) {
 
 func TestKillAtRandomMoments(t *testing.T) {
 	t.Parallel()
-	stores, kills, full := 2, 3, os.Getenv("WGFT_FULL") != ""
+	stores, kills, full := 2, 3, testsize.Full()
 	if full {
 		stores, kills = 10, 10
 	}

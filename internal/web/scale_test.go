@@ -12,6 +12,7 @@ import (
 
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
+	"github.com/wgft/wgft/internal/testsize"
 )
 
 // The page's size must not follow the daemon's. With WGFT_FULL=1 and -v this
@@ -19,7 +20,7 @@ import (
 func TestManyUsersAndAFullPool(t *testing.T) {
 	t.Parallel()
 	const mostElements = 4000
-	users, flows := gatewaytest.Size(500, 10_000), gatewaytest.Size(128, 2048)
+	users, flows := testsize.Pick(500, 10_000), testsize.Pick(128, 2048)
 	name := func(i int) string { return fmt.Sprintf("user%05d", i) }
 	var declared strings.Builder
 	for i := range 20 {
@@ -48,7 +49,7 @@ func TestManyUsersAndAFullPool(t *testing.T) {
 		if elements > mostElements {
 			t.Errorf("%s has %d elements", page[0], elements)
 		}
-		if gatewaytest.Full() {
+		if testsize.Full() {
 			t.Logf("%s: shown in %v, %d elements; %s", page[0], shown.Round(time.Millisecond), elements, p.watchRefreshes())
 		}
 	}

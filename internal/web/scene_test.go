@@ -15,6 +15,7 @@ import (
 	"github.com/wgft/wgft/internal/config"
 	"github.com/wgft/wgft/internal/gatewaytest"
 	"github.com/wgft/wgft/internal/store"
+	"github.com/wgft/wgft/internal/testsize"
 	"github.com/wgft/wgft/internal/tunneltest"
 	"github.com/wgft/wgft/meter"
 	"github.com/wgft/wgft/netstack"
@@ -62,7 +63,7 @@ func startBusyScene(t *testing.T) *gateway {
 		g.Far.SetName(u.host, tunneltest.Far4)
 		conn := g.login(u.name, u.host+":443")
 		g.Must(conn.SetDeadline(time.Time{}))
-		clients.Go(func() { request(conn, gatewaytest.Size(u.speed/20, u.speed), u.name == "backup", uint64(i)) })
+		clients.Go(func() { request(conn, testsize.Pick(u.speed/20, u.speed), u.name == "backup", uint64(i)) })
 	}
 	for range 36 {
 		g.login("ci", "packages.example:443")
@@ -106,7 +107,7 @@ func (g *gateway) fillLedger() {
 	defer ledger.Close()
 	random, batch := rand.New(rand.NewPCG(1, 2)), store.Batch{Writer: "scene", Number: 1}
 	start, _ := meter.Month.Bounds(time.Now())
-	for hour := start; hour.Before(time.Now()); hour = hour.Add(gatewaytest.Size(24*time.Hour, time.Hour)) {
+	for hour := start; hour.Before(time.Now()); hour = hour.Add(testsize.Pick(24*time.Hour, time.Hour)) {
 		for _, u := range sceneUsers {
 			bytes := u.daily / 24 * 2 * random.Float64()
 			if hour.Weekday() == time.Saturday || hour.Weekday() == time.Sunday {
