@@ -99,7 +99,7 @@ func (s *Stack) sendDatagram(kind cargo, from, to netip.AddrPort, payload []byte
 		built, protocol = appendEcho(p.datagram[:0], kind, from, to, payload), icmpFor(to.Addr())
 	}
 	if len(built) > int(s.link.mtu.Load()) {
-		p.release() // without built, so that pooled buffers stay small
+		defer p.release() // built may lie in its buffer; if it has outgrown that, the pool does not get it
 		return s.sendFragments(protocol, from.Addr(), to.Addr(), built.transport())
 	}
 	p.datagram, p.count = built, 1

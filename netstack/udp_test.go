@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net/netip"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -39,6 +40,37 @@ func TestDatagramsArriveWhole(t *testing.T) {
 	}
 	if n, err := socket.Send([]Datagram{{Payload: make([]byte, 65_508), Remote: at(far4, 7)}}); n != 0 || !errors.Is(err, syscall.EMSGSIZE) {
 		t.Errorf("too large: %d, %v", n, err)
+	}
+}
+
+// A datagram just over the MTU is built in a pooled buffer, and fragmented from there.
+func TestSendersNeverShareABuffer(t *testing.T) {
+	w, got := newWire(t, nil, nil), [4]chan []byte{}
+	var senders sync.WaitGroup
+	defer senders.Wait()
+	for i := range got {
+		got[i] = make(chan []byte, 1)
+		to := at(far4, uint16(1+i))
+		_, err := w.far.ListenUDP(to, func(batch []Datagram) { got[i] <- bytes.Clone(batch[0].Payload) })
+		socket, socketErr := w.near.ListenUDP(netip.AddrPort{}, nil)
+		if err := errors.Join(err, socketErr); err != nil {
+			t.Fatal(err)
+		}
+		senders.Go(func() {
+			for round := range 300 {
+				payload := bytes.Repeat([]byte{byte(i)}, 1392+round%2)
+				_, err := socket.Send([]Datagram{{Payload: payload, Remote: to}})
+				var arrived []byte
+				select {
+				case arrived = <-got[i]:
+				case <-time.After(30 * time.Second):
+				}
+				if err != nil || !bytes.Equal(arrived, payload) {
+					t.Errorf("datagram %d of sender %d was lost or changed: %v", round, i, err)
+					return
+				}
+			}
+		})
 	}
 }
 
