@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -75,6 +76,18 @@ func (c *console) close() {
 	case <-c.stopped:
 	case <-time.After(2 * time.Second):
 	}
+}
+
+// A libraryLog takes what libraries write to the standard logger, such as a panic
+// that net/http has recovered from.
+type libraryLog struct{ log *zap.Logger }
+
+func (l libraryLog) Write(line []byte) (int, error) {
+	// net/http quotes whatever an origin sends after its response, so any site could fill the log.
+	if !bytes.HasPrefix(line, []byte("Unsolicited response")) {
+		l.log.Warn(string(bytes.TrimSpace(line)))
+	}
+	return len(line), nil
 }
 
 // A tunnelCore adds a tunnel's present name to what it logs.

@@ -1,7 +1,9 @@
 package daemon
 
 import (
+	"bytes"
 	"io"
+	"log"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -28,4 +30,16 @@ func TestALogThatNobodyReadsBlocksNothing(t *testing.T) {
 			t.Errorf("%d lines, from %q to %q", len(lines), first, last)
 		}
 	})
+}
+
+func TestALibrarysLinesAreLoggedButNotAnOrigins(t *testing.T) {
+	var out bytes.Buffer
+	c := newConsole(&out)
+	standard := log.New(libraryLog{newLogger(c, true)}, "", 0)
+	standard.Printf("Unsolicited response received on idle HTTP channel starting with %q", "spam")
+	standard.Print("http: panic serving")
+	c.close()
+	if got := out.String(); !strings.HasSuffix(got, "WARN http: panic serving\n") || strings.Contains(got, "spam") {
+		t.Errorf("the log is %q", got)
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"os"
 	"os/signal"
@@ -28,8 +27,6 @@ func Run(ctx context.Context, options Options) error {
 	defer signal.Stop(hangup)
 	defer signal.Stop(brokenPipe)
 
-	log.SetOutput(io.Discard) // net/http would print there whatever an origin sends after its response
-
 	starting, started := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt) // an enrolment can take a while
 	d, err := Start(starting, options)
 	started()
@@ -37,6 +34,8 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	d.fitProcess()
+	log.SetFlags(0)
+	log.SetOutput(libraryLog{d.log})
 	if options.Started != nil {
 		options.Started(d)
 	}
