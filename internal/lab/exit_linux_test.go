@@ -177,7 +177,7 @@ func TestAnAllowListHoldsForStockClientsAndAgents(t *testing.T) {
 
 	clients := map[string][]string{"ann": {"-4"}, "runner": {"--proxy", socksProxy}}
 	for _, flags := range clients {
-		s.wantSeenAs(t, egress4, "one.far.test", flags...)
+		must(run(s.Client, curl(flags, patience, "http://one.far.test/whoami")...))(t) // by either family
 		s.wantSeenAs(t, egress4, "two.far.test", flags...)
 		for _, other := range []string{"other.far.test", farAddrs[3].Addr().String()} {
 			if seen, err := run(s.Client, curl(flags, patience, "http://"+other+"/whoami")...); err == nil {
@@ -233,7 +233,7 @@ func TestFloodsLeaveRoomForOtherPeersAndRules(t *testing.T) {
 	for range 10 {
 		flood(t, s.Client, silent, 300)
 		flood(t, s.far, netip.AddrPortFrom(egress4, 8001), 300)
-		s.wantSeenAs(t, egress4, "one.far.test", "--proxy", socksProxy)
+		s.wantSeenAs(t, egress4, "two.far.test", "--proxy", socksProxy)
 		must(run(s.far, curl(nil, patience, "http://"+netip.AddrPortFrom(egress4, 8002).String()+"/whoami")...))(t)
 	}
 	s.wantRefusal(t, "source_cap", `"ann"`)
