@@ -44,7 +44,7 @@ func (g *gateway) pair() (*net.TCPConn, *netstack.Conn) {
 	g.Helper()
 	listener := g.far.Listen(80)
 	defer listener.Close()
-	client := g.dial(policy.TCP, g.commit(g.forward(policy.TCP, "far.test:80")))
+	client := g.dial(policy.TCP, g.commit(g.forward(policy.TCP, "far4.test:80")))
 	server, err := listener.Accept()
 	g.must(err)
 	g.must(server.SetDeadline(time.Now().Add(patience)))
