@@ -137,11 +137,14 @@ func TestBuffersGrowOnlyWhileDrainedAndComeBack(t *testing.T) {
 		t.Errorf("a draining flow has %d bytes, and %d of %d are granted", size, budget.inUse(), total)
 	}
 
-	budget.mu.Lock()
-	budget.reclaimLocked(sinceEpoch() + reclaimAfter)
-	budget.mu.Unlock()
-	if size := int(draining.received.size.Load()); size != receiveSizing.base {
-		t.Errorf("an idle flow kept %d bytes", size)
+	// gVisor may hold the last segment for a moment after it has been read.
+	for deadline := time.Now().Add(30 * time.Second); int(draining.received.size.Load()) != receiveSizing.base; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("an idle flow kept %d bytes", draining.received.size.Load())
+		}
+		budget.mu.Lock()
+		budget.reclaimLocked(sinceEpoch() + reclaimAfter)
+		budget.mu.Unlock()
 	}
 	transfer(t, sender, draining, 1<<20)
 	stalled.Close()
