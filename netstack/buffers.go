@@ -130,11 +130,12 @@ func (b *BufferBudget) reclaimLocked(now time.Duration) {
 	}
 	b.reclaimed = now
 	for s := range b.holders {
-		if now-time.Duration(s.active.Load()) < reclaimAfter {
+		if now-time.Duration(s.active.Load()) < reclaimAfter || !s.conn.fitsBuffer(s) {
 			continue
 		}
 		size := int(s.size.Load())
-		// Shrink first and ask afterwards, so that nothing slips in between.
+		// Ask again after shrinking, in case something slipped in between. Even a moment's
+		// shrinking costs a full buffer the segments that are on their way in.
 		b.resizeLocked(s, s.sizing.base)
 		if !s.conn.fitsBuffer(s) {
 			b.resizeLocked(s, size)
