@@ -126,7 +126,8 @@ func (e *exam) checkTarget(ctx context.Context, c *chart, name string) {
 		c.ok("target", "%s accepts connections from agent %s", rule.To, rule.Agent)
 	case tried.Err == nil:
 		c.ok("target", "%s accepts connections through %s", rule.To, tried.Via)
-	case errors.Is(tried.Err, errTargetClosed):
+	case errors.Is(tried.Err, errTargetClosed),
+		rule.Type == config.Publish && errors.Is(tried.Err, syscall.ECONNRESET): // the agent's reset overtook the dial
 		c.fail("target", fmt.Sprintf("the target %s is closed: agent %s could not connect to it", rule.To, rule.Agent), service+`; "wgft doctor" at the agent has the cause`)
 	case errors.Is(tried.Err, errTargetSilent):
 		c.warn("target", fmt.Sprintf("agent %s has neither reached %s nor given up within %v", rule.Agent, rule.To, agentPatience), `run "wgft doctor" at the agent`)
